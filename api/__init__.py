@@ -1,0 +1,29 @@
+"""A component zoo for low-light image enhancement."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .common.errors import LowlightError
+
+if TYPE_CHECKING:
+    from .blocks import Block, register_block, reparameterize
+    from .inference import enhance
+    from .models import create_model, save_checkpoint
+
+__all__ = ["Block", "LowlightError", "create_model", "enhance", "register_block", "reparameterize", "save_checkpoint"]
+
+# Resolved on first use, so that `lowlight --help` does not wait for torch.
+_HOMES = {
+    "Block": "blocks",
+    "register_block": "blocks",
+    "reparameterize": "blocks",
+    "create_model": "models",
+    "save_checkpoint": "models",
+    "enhance": "inference",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lowlight' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

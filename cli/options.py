@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+import runpy
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..common.errors import LowlightError
+
+
+def _run_plugins(files: list[Path] | None) -> list[Path] | None:
+    for file in files or []:
+        if not file.is_file():
+            raise LowlightError(f"{file}: no such plugin file")
+        runpy.run_path(str(file), run_name=file.stem)
+    return files
+
+
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", callback=_run_plugins, help="A Python file of yours that registers blocks. It is run."),
+]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
