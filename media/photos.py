@@ -1,0 +1,24 @@
+"""Photos as plain RGB arrays, for training and scoring."""
+
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from .formats import is_photo_name
+from .photo import Frame, Photo
+from .reading import read_photo
+from .writing import write_photo
+
+__all__ = ["is_photo_name", "read_rgb", "write_rgb"]
+
+
+def read_rgb(path: str | PathLike[str]) -> np.ndarray:
+    """The photo's first frame, upright, as (H, W, 3) uint8 or uint16. Alpha is dropped."""
+    colour = read_photo(Path(path), first_only=True).frames[0].colour
+    return np.ascontiguousarray(colour) if colour.shape[2] == 3 else colour.repeat(3, axis=2)
+
+
+def write_rgb(path: str | PathLike[str], array: np.ndarray) -> None:
+    """Write (H, W, 3) uint8 or uint16 pixels atomically, in the format that the suffix names."""
+    write_photo(Path(path), Photo([Frame.split(array)]))
