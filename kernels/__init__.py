@@ -1,1 +1,22 @@
-"""Fused ops."""
+"""Fused ops on (N, C, H, W) tensors. Each folder holds one op: its reference, its registration and its backends."""
+
+from .backends import BACKENDS, use_backend
+from .curve.op import iterative_curve
+from .norm_affine.op import norm_affine, norm_affine_loop, norm_affine_replay, norm_affine_trace
+from .norm_affine.reference import Stop, Trace
+from .plane_statistics.op import plane_statistics
+from .ssim.op import ssim
+
+__all__ = [
+    "BACKENDS",
+    "Stop",
+    "Trace",
+    "iterative_curve",
+    "norm_affine",
+    "norm_affine_loop",
+    "norm_affine_replay",
+    "norm_affine_trace",
+    "plane_statistics",
+    "ssim",
+    "use_backend",
+]

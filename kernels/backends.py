@@ -1,0 +1,127 @@
+"""Which implementation of an op runs."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ..common.errors import LowlightError, unknown
+
+BACKENDS = ("reference", "cpu", "triton", "cuda")
+
+# What a request may run on, best first. Past the end lies the reference.
+_CANDIDATES = {
+    ("auto", "cpu"): ("cpu",),
+    ("auto", "cuda"): ("cuda", "triton"),
+    ("cpu", "cpu"): ("cpu",),
+    ("triton", "cpu"): ("triton",),
+    ("triton", "cuda"): ("triton",),
+    ("cuda", "cuda"): ("cuda", "triton"),
+}
+
+
+class _Request(threading.local):
+    def __init__(self) -> None:
+        self.backend = "auto"
+
+
+_request = _Request()
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run this thread's ops on "reference", "cpu", "triton" or "cuda", or choose again with "auto".
+
+    A backward pass runs on the backend of its forward pass, wherever it is called.
+    """
+    if name != "auto" and name not in BACKENDS:
+        raise LowlightError(unknown("backend", name, ["auto", *BACKENDS]))
+    if reason := why_unavailable(name):
+        raise LowlightError(f"the {name} backend is not available: {reason}")
+    previous, _request.backend = _request.backend, name
+    try:
+        yield
+    finally:
+        _request.backend = previous
+
+
+def triton_is_interpreted() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def why_unavailable(backend: str) -> str | None:
+    """What keeps a backend from running here, or None if nothing does."""
+    if backend in ("cpu", "cuda"):
+        try:
+            extension = import_module("._native", __package__)
+        except ModuleNotFoundError:
+            return "the extension was not built; install a C++17 compiler, then install lowlight again"
+        except ImportError as error:
+            return f"the extension does not load ({error}); install lowlight again"
+        if backend == "cuda" and not extension.has_cuda:
+            return "the extension was built without CUDA; put nvcc on the PATH, then install lowlight again"
+    if backend == "triton":
+        if find_spec("triton") is None:
+            return "Triton is not installed; install it with: pip install '.[triton]'"
+        if triton_is_interpreted():
+            return None
+    if backend in ("triton", "cuda") and not torch.cuda.is_available():
+        return "PyTorch sees no GPU"
+    if backend == "cuda" and (torch.version.hip or torch.cuda.get_device_capability() < (8, 0)):
+        return "it needs an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+@cache
+def candidates(op: str, request: str, device_type: str) -> tuple[str, ...]:
+    """The fused backends that can serve a request for an op, best first."""
+    return tuple(
+        backend
+        for backend in _CANDIDATES.get((request, device_type), ())
+        if not why_unavailable(backend) and find_spec(f".{op}.{backend}", __package__)
+    )
+
+
+def _is_fused(op: str, request: str, device_type: str) -> bool:
+    if request == "reference" or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        return False
+    if request != "auto" and device_type != "meta":
+        needs_interpreter = (request, device_type) == ("triton", "cpu")
+        if (request, device_type) not in _CANDIDATES or (needs_interpreter and not triton_is_interpreted()):
+            raise LowlightError(f"the {request} backend cannot run on a tensor on {device_type}")
+    # The registered ops have no rules for forward-mode derivatives or torch.func, and would drop tangents silently.
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return False
+    return bool(candidates(op, request, device_type))
+
+
+# What torch.compiler.assume_constant_result does, without its import of dynamo, which takes seconds.
+_is_fused._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def fused_request(op: str, x: Tensor) -> str | None:
+    """The request to hand to a registered op, or None if this call belongs to the reference."""
+    request = _request.backend
+    fused = _is_fused(op, request, x.device.type) and x.dtype != torch.float64 and x.numel() > 0
+    return request if fused else None
+
+
+@cache
+def _module(op: str, backend: str) -> ModuleType:
+    return import_module(f".{op}.{backend}", __package__)
+
+
+def implementation(op: str, request: str, x: Tensor, steps: int = 1) -> ModuleType:
+    """The backend module for a request. A backward pass asks with its forward's arguments, so it gets the same one."""
+    best, *others = candidates(op, request, x.device.type)
+    if request == "auto" and others and not _module(op, best).preferred(x, steps):
+        best = others[0]
+    return _module(op, best)

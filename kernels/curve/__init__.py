@@ -1,0 +1,1 @@
+"""The iterated quadratic luminance curve."""

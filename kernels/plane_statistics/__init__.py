@@ -1,0 +1,1 @@
+"""Mean, variance and maximum of each plane."""

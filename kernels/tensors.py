@@ -1,0 +1,59 @@
+"""Checks, dtypes and allocation that the ops share."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..common.errors import LowlightError
+
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+
+
+def promoted(**maps: Tensor) -> list[Tensor]:
+    """Check that the named arguments are floating (N, C, H, W) tensors on one device, and give them one dtype."""
+    first_name, first = next(iter(maps.items()))
+    for name, tensor in maps.items():
+        if not isinstance(tensor, Tensor):
+            raise LowlightError(f"{name} must be a tensor, not {type(tensor).__name__}")
+        if tensor.ndim != 4:
+            raise LowlightError(f"{name} must be (N, C, H, W), not {tuple(tensor.shape)}")
+        if tensor.dtype not in _DTYPES:
+            raise LowlightError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
+        if tensor.device != first.device:
+            raise LowlightError(f"{name} is on {tensor.device}, but {first_name} is on {first.device}")
+    dtype = first.dtype
+    for tensor in maps.values():
+        if tensor.dtype != dtype:
+            dtype = torch.promote_types(dtype, tensor.dtype)
+    return [tensor if tensor.dtype == dtype else tensor.to(dtype) for tensor in maps.values()]
+
+
+def check_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    if tensor.shape != shape:
+        raise LowlightError(f"{name} must have shape {tuple(shape)}, not {tuple(tensor.shape)}")
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the dtype that arithmetic is done in: float32 or better."""
+    return x if x.dtype == torch.float64 else x.float()
+
+
+def memory_format(x: Tensor) -> torch.memory_format:
+    """channels_last if the channels are innermost, as they also are in a crop or slice of such a tensor."""
+    channels_innermost = x.shape[1] > 1 and x.stride(1) == 1 and not x.is_contiguous()
+    return torch.channels_last if channels_innermost else torch.contiguous_format
+
+
+def new_map(like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
+    """An uninitialised dense tensor with the dtype, device and memory format of `like`."""
+    if shape is None:
+        return torch.empty_like(like, memory_format=memory_format(like))
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format(like))
+
+
+def as_output(result: Tensor, like: Tensor) -> Tensor:
+    """A reference's result in the dtype and memory format that the fused backends give."""
+    if torch.compiler.is_exporting():  # looking at strides would tie the graph to the example's size
+        return result.to(like.dtype)
+    return result.to(like.dtype).contiguous(memory_format=memory_format(like))
