@@ -1,0 +1,17 @@
+// A borrowed (N, C, H, W) tensor. kernels/native.py packs one and view_caster.h unpacks it.
+#pragma once
+
+#include <cstdint>
+
+namespace lowlight {
+
+enum class DType : int { float32 = 0, float16 = 1, bfloat16 = 2 };
+
+struct View {
+  void* data;
+  DType dtype;
+  int64_t n, c, h, w;
+  int64_t stride_n, stride_c, stride_h, stride_w;  // in elements; 0 along an expanded dimension
+};
+
+}  // namespace lowlight
