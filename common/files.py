@@ -1,19 +1,25 @@
 """Atomic writes."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-PARTIAL_PREFIX = ".partial-"
+PARTIAL_GLOB = ".partial-*"
+
+
+def partial_prefix(path: Path) -> str:
+    """How unfinished copies of `path` begin, so that a later job can clear those that a kill left behind."""
+    return f".partial-{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden sibling of `path` to write to. It becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid4().hex[:12]}{path.suffix}")
+    partial = path.with_name(partial_prefix(path) + uuid4().hex[:12])
     try:
         yield partial
         with partial.open("rb+") as file:

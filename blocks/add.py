@@ -1,0 +1,17 @@
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from .base import Block, same_channels
+from .registry import register_block
+
+
+@register_block("add")
+class Add(Block):
+    """The sum of its inputs."""
+
+    def __init__(self, in_channels: Sequence[int]) -> None:
+        super().__init__(same_channels(in_channels), reach=0)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return sum(inputs[1:], inputs[0])

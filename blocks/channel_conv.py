@@ -1,0 +1,19 @@
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from .base import odd
+
+
+class ChannelConv(nn.Module):
+    """A 1-D convolution along the channels of pooled features (ECA-Net): (N, C, 1, 1) to (heads, N, C, 1, 1)."""
+
+    def __init__(self, kernel: int = 3, heads: int = 1) -> None:
+        super().__init__()
+        bound = odd(kernel) ** -0.5
+        self.weight = nn.Parameter(torch.empty(heads, 1, kernel).uniform_(-bound, bound))
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        row = rearrange(pooled.to(self.weight.dtype), "n c 1 1 -> n 1 c")
+        return rearrange(F.conv1d(row, self.weight, padding=self.weight.shape[2] // 2), "n heads c -> heads n c 1 1")

@@ -1,0 +1,15 @@
+from torch import Tensor
+
+from .base import Block, same_channels
+from .registry import register_block
+
+
+@register_block("multiply")
+class Multiply(Block):
+    """The product of inputs (x, factor). The factor may have one channel, or be pooled to 1x1."""
+
+    def __init__(self, in_channels: tuple[int, int]) -> None:
+        super().__init__(in_channels[0] if in_channels[1] == 1 else same_channels(in_channels), reach=0)
+
+    def forward(self, x: Tensor, factor: Tensor) -> Tensor:
+        return x * factor

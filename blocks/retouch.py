@@ -1,0 +1,16 @@
+import torch
+from torch import Tensor
+
+from .base import Block, same_channels
+from .registry import register_block
+
+
+@register_block("retouch")
+class Retouch(Block):
+    """base + correction * (1 - photo), for inputs (base, correction, photo): a residual that leaves white alone."""
+
+    def __init__(self, in_channels: tuple[int, int, int]) -> None:
+        super().__init__(same_channels(in_channels), reach=0)
+
+    def forward(self, base: Tensor, correction: Tensor, photo: Tensor) -> Tensor:
+        return torch.addcmul(base, correction, 1 - photo)

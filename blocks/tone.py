@@ -1,0 +1,52 @@
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..common.errors import LowlightError
+from ..kernels import iterative_curve
+from .base import Block
+from .registry import register_block
+
+
+def shoulder(x: Tensor, gain: Tensor, knee: Tensor) -> Tensor:
+    """Multiplies shadows by `gain` >= 1 and rolls highlights off, so that 1, and nothing below it, maps to 1.
+
+    It is the lower root of knee * y^2 - (1 + (gain - 1 + knee) * x) * y + gain * x = 0. A knee of 0 gives
+    Reinhard's curve, a knee near 1 approaches min(gain * x, 1), and a gain of 1 is the identity.
+    """
+    gained = gain * x
+    half_b = torch.addcmul(0.5 + 0.5 * gained, x, 0.5 * knee - 0.5)
+    return gained / (half_b + torch.addcmul(half_b * half_b, gained, -knee).clamp(min=1e-8).sqrt())
+
+
+@register_block("tone")
+class Tone(Block):
+    """Exposure, white balance, black level and contrast, for inputs (image, settings, levels[, local]).
+
+    With C image channels, the 1x1 `settings` hold: a correction to the log gain that pooled `levels` proposes
+    in its first channel; the shoulder's knee; C colour gains; C black levels; then C values for each step of the
+    luminance curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with
+    the gain, so a photo that needs no gain is left alone. White stays white.
+    """
+
+    def __init__(self, in_channels: Sequence[int]) -> None:
+        if len(in_channels) not in (3, 4) or any(local != 1 for local in in_channels[3:]):
+            raise LowlightError("takes an image, settings, pooled levels and, optionally, a map of one channel")
+        image, settings = in_channels[:2]
+        if settings < 2 + 3 * image or (settings - 2) % image:
+            raise LowlightError(f"settings need 2 + {image} * (2 + curve steps) channels, not {settings}")
+        super().__init__(image, reach=0)
+        self.sections = [1, 1, image, image, settings - 2 - 2 * image]
+
+    def forward(self, image: Tensor, settings: Tensor, levels: Tensor, local: Tensor | None = None) -> Tensor:
+        exposure, knee, colour, black, curve = settings.to(image.dtype).split(self.sections, 1)
+        log_gain = F.softplus(8 * (exposure + levels[:, :1])) / 8
+        fade = torch.tanh(log_gain)
+        gain = torch.exp(log_gain + 0.5 * fade * torch.tanh(colour))
+        lifted = torch.lerp(image, torch.ones_like(black), (0.4 * fade * torch.tanh(black) / gain).to(image.dtype))
+        if local is not None:
+            gain = gain * torch.exp(0.5 * log_gain * torch.tanh(local))
+        exposed = shoulder(lifted, gain, 0.95 * torch.sigmoid(knee + 2)).clamp(min=-0.25)
+        return iterative_curve(exposed, (fade * torch.tanh(curve)).expand(-1, -1, *image.shape[2:])).to(image.dtype)

@@ -1,0 +1,94 @@
+"""A checkpoint is one safetensors file that holds its weights, its resolved recipe and a format version."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from ..blocks import reparameterize
+from ..common.errors import LowlightError
+from ..common.files import atomic_path
+from .network import Network, build_network
+from .schema import Recipe
+
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 1024 * 1024
+_KEY = "lowlight"
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with atomic_path(path) as partial:
+        partial.write_bytes(save(plain, {_KEY: json.dumps({"format": FORMAT_VERSION, **header})}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not path.is_file():
+        raise LowlightError(f"{path}: no such checkpoint")
+    try:
+        with safe_open(path, "pt") as file:
+            header = _header(path, (file.metadata() or {}).get(_KEY))
+            # Copied out of the memory map, since a running training may replace the file.
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, header  # noqa: SIM118
+    except SafetensorError as error:
+        with path.open("rb") as raw:
+            pickled = raw.read(4).startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"))
+        if pickled:
+            raise LowlightError(
+                f"{path}: this is a pickle, which could run code; only safetensors are opened"
+            ) from None
+        raise LowlightError(f"{path}: not a safetensors file, or cut off ({error})") from None
+
+
+def _header(path: Path, text: str | None) -> dict[str, Any]:
+    if text is None:
+        raise LowlightError(f"{path}: not a lowlight checkpoint (it holds no recipe)")
+    if len(text) > MAX_HEADER_BYTES:
+        raise LowlightError(f"{path}: its recipe is over the limit of {MAX_HEADER_BYTES // 1024} KiB")
+    try:
+        header = json.loads(text)
+        version, _ = header["format"], header["recipe"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise LowlightError(f"{path}: its recipe is damaged") from None
+    if version != FORMAT_VERSION:
+        raise LowlightError(f"{path}: checkpoint format {version!r:.20} needs a newer lowlight")
+    return header
+
+
+def save_checkpoint(model: nn.Module, path: str | Path, **notes: Any) -> None:
+    """Write a model from `create_model`, folded or not. `notes` are stored as JSON beside its recipe."""
+    if not isinstance(model, Network):
+        raise LowlightError(f"only a model from create_model has a recipe to save, not a {type(model).__name__}")
+    header = {"recipe": model.recipe.plain(), "folded": model.is_folded, "notes": notes}
+    write_tensors(Path(path), model.state_dict(), header)
+
+
+def load_checkpoint(path: str | Path) -> Network:
+    tensors, header = read_tensors(Path(path))
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model: Any = build_network(Recipe.parse(header["recipe"]))
+        if header.get("folded"):
+            model = reparameterize(model)
+        load_weights(model, tensors)
+    except LowlightError as error:
+        raise LowlightError(f"{path}: {error}") from None
+    return model.eval()
+
+
+def load_weights(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    wanted = model.state_dict()
+    for name in sorted(wanted.keys() | tensors.keys()):
+        found, needed = (tuple(group[name].shape) if name in group else "absent" for group in (tensors, wanted))
+        if found != needed:
+            raise LowlightError(
+                f"the weights do not fit the recipe: {name} is {found} in the file, {needed} in the model"
+            )
+        if not tensors[name].isfinite().all():
+            raise LowlightError(f"the weights are damaged: {name} is not finite")
+    model.load_state_dict(tensors)
