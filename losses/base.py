@@ -1,0 +1,33 @@
+"""What a loss is, and the registry that recipes name losses from."""
+
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from torch import Tensor, nn
+
+
+class Loss(nn.Module):
+    """One term of an objective: `loss(image, target)` is a scalar. Keyword arguments are its options in a recipe."""
+
+    against: Literal["reference", "input"] = "reference"
+    """What `target` is. A loss that judges the image alone says "input", so that it needs no pairs."""
+
+    mixed_precision = False
+    """Whether it runs under the caller's autocast. Otherwise it computes in float32."""
+
+    def forward(self, image: Tensor, target: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+LOSSES: dict[str, type[Loss]] = {}
+LossType = TypeVar("LossType", bound=type[Loss])
+
+
+def register_loss(name: str) -> Callable[[LossType], LossType]:
+    """Make a `Loss` available to recipes as `name`."""
+
+    def register(loss: LossType) -> LossType:
+        LOSSES[name] = loss
+        return loss
+
+    return register

@@ -1,0 +1,109 @@
+import pytest
+import torch
+
+from lowlight import LowlightError
+from lowlight.losses import LOSSES, Loss, Objective, register_loss
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+
+
+def only(name, vgg_file):
+    return Objective({name: {"weights": vgg_file, "layers": "relu1_2"} if name == "perceptual" else 1})
+
+
+@pytest.mark.parametrize("name", sorted(LOSSES))
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_flat_crops_give_finite_losses_and_gradients(name, dtype, vgg_file):
+    objective = only(name, vgg_file)
+    for ours, theirs in [(0, 0), (1, 1), (0.3, 0.3), (0, 1), (1, 0)]:
+        output = torch.full((2, 3, 12, 13), ours, dtype=dtype, requires_grad=True)
+        target = torch.full_like(output, theirs)
+        with torch.autocast("cpu", dtype, enabled=dtype.itemsize == 2):
+            total, _ = objective(output, target, target)
+        total.backward()
+        assert total.isfinite()
+        assert output.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("name", sorted(LOSSES.keys() - {"ssim"}))
+def test_a_single_pixel_is_a_valid_crop(name, vgg_file):
+    assert only(name, vgg_file)(*torch.linspace(0, 1, 9).view(3, 1, 3, 1, 1))[0].isfinite()
+
+
+@pytest.mark.parametrize("name", sorted(LOSSES.keys() - {"perceptual"}))
+def test_autocast_changes_nothing(name):
+    torch.manual_seed(0)
+    images = torch.rand(3, 2, 3, 16, 16).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed, _ = Objective({name: 1})(*images)
+    torch.testing.assert_close(mixed, Objective({name: 1})(*images.float())[0], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", sorted(LOSSES))
+def test_no_value_is_read_on_the_host(name, vgg_file):
+    images = torch.empty(3, 2, 3, 16, 16, device="meta")  # has no values, so a read raises
+    assert only(name, vgg_file).to("meta").losses[0](images[0], images[1]).shape == ()
+
+
+def test_terms_are_weighted_and_reported_unweighted():
+    objective = Objective({"l1": 2, "mse": {"weight": 4}, "early": {"loss": "l1", "node": "half"}, "perceptual": 0})
+    output = torch.full((1, 3, 4, 4), 0.5, requires_grad=True)
+    total, parts = objective(output, output, torch.ones_like(output), {"half": output / 2})
+    assert {name: part.item() for name, part in parts.items()} == {"l1": 0.5, "mse": 0.25, "early": 0.75}
+    assert total.item() == 2.75
+    assert not any(part.requires_grad for part in parts.values())
+
+
+def test_only_some_losses_need_references():
+    assert not Objective({"spatial": {"against": "input"}, "colour": 5, "exposure": 10, "l1": 0}).needs_reference
+    objective = Objective({"spatial": 1})
+    assert objective.needs_reference
+    with pytest.raises(LowlightError, match="'spatial' needs references"):
+        objective(torch.ones(1, 3, 8, 8), torch.ones(1, 3, 8, 8), None)
+
+
+def test_a_node_is_not_broadcast_against_the_reference():
+    image = torch.ones(1, 3, 8, 8)
+    with pytest.raises(LowlightError, match=r"gain is \[1, 1, 8, 8\]"):
+        Objective({"l1": {"node": "gain"}})(image, image, image, {"gain": image[:, :1]})
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"color": 1}, "did you mean 'colour'"),
+        ({"l1": {"wieght": 1}}, "train.losses.l1: .*did you mean 'weight'"),
+        ({"exposure": {"weight": 0, "levl": 0.5}}, "did you mean 'level'"),
+        ({"exposure": {"level": 128}}, "level should be less than or equal to 1"),
+        ({"spatial": {"patch": 2.5}}, "patch should be a valid integer"),
+        ({"spatial": {"against": "low"}}, "'reference' or 'input'"),
+        ({"l1": -1}, "weight should be greater"),
+        ({"l1": True}, "weight should be a valid number"),
+        ({"l1": float("inf")}, "finite"),
+        ({"l1": 0}, "at least one loss"),
+        ({"perceptual": {"layers": "relu3_4"}}, "unknown vgg16 layer 'relu3_4'"),
+        ({"perceptual": {"layers": []}}, "at least 1 item"),
+        ({"perceptual": {"weights": "gone.safetensors"}}, "gone.safetensors: no such file"),
+    ],
+)
+def test_mistakes_are_named(terms, message):
+    with pytest.raises(LowlightError, match=message):
+        Objective(terms)
+
+
+def test_a_users_loss(monkeypatch):
+    monkeypatch.setitem(LOSSES, "power", None)  # removed again afterwards
+
+    @register_loss("power")
+    class Power(Loss):
+        def __init__(self, exponent: float):
+            super().__init__()
+            self.exponent = exponent
+
+        def forward(self, image, target):
+            return (image - target).abs().pow(self.exponent).mean()
+
+    zeros = torch.zeros(1, 3, 2, 2)
+    assert Objective({"power": {"exponent": 3}})(zeros + 0.5, zeros, zeros)[0].item() == 0.125
+    with pytest.raises(LowlightError, match="'exponent' is required"):
+        Objective({"power": 1})
