@@ -8,9 +8,20 @@ from .common.errors import LowlightError
 if TYPE_CHECKING:
     from .blocks import Block, register_block, reparameterize
     from .inference import enhance
+    from .losses import Loss, register_loss
     from .models import create_model, save_checkpoint
 
-__all__ = ["Block", "LowlightError", "create_model", "enhance", "register_block", "reparameterize", "save_checkpoint"]
+__all__ = [
+    "Block",
+    "Loss",
+    "LowlightError",
+    "create_model",
+    "enhance",
+    "register_block",
+    "register_loss",
+    "reparameterize",
+    "save_checkpoint",
+]
 
 # Resolved on first use, so that `lowlight --help` does not wait for torch.
 _HOMES = {
@@ -20,6 +31,8 @@ _HOMES = {
     "create_model": "models",
     "save_checkpoint": "models",
     "enhance": "inference",
+    "Loss": "losses",
+    "register_loss": "losses",
 }
 
 

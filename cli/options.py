@@ -22,3 +22,6 @@ Plugins = Annotated[
     typer.Option("--plugin", callback=_run_plugins, help="A Python file of yours that registers blocks. It is run."),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="Changes to the recipe, such as train.steps=200.")]
+Photos = Annotated[list[Path] | None, typer.Option(help="More well-exposed photos to make synthetic pairs from.")]
+Validation = Annotated[list[Path] | None, typer.Option(help="Another folder of pairs to validate on.")]

@@ -1,4 +1,4 @@
-"""What a recipe may say. `Recipe.model_json_schema()` gives the same to an editor."""
+"""What a recipe may say."""
 
 from typing import Annotated, Any, Literal
 
@@ -113,3 +113,15 @@ class Recipe(Strict):
     def plain(self) -> dict[str, Any]:
         """As JSON data, with every default spelt out so that a later change of default cannot alter it."""
         return self.model_dump(mode="json", by_alias=True)
+
+
+def recipe_file_schema() -> dict[str, Any]:
+    """The JSON schema of a recipe as it is written, where `extends` may supply the nodes or null remove one."""
+    schema = Recipe.model_json_schema()
+    schema["properties"]["extends"] = {"type": "string"}
+    nodes = schema["properties"]["nodes"]
+    nodes["patternProperties"] = {
+        key: {"anyOf": [node, {"type": "null"}]} for key, node in nodes["patternProperties"].items()
+    }
+    del schema["required"]
+    return schema

@@ -1,1 +1,5 @@
-"""Training."""
+"""Training runs and ablations."""
+
+from .trainer import train
+
+__all__ = ["train"]

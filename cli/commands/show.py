@@ -1,0 +1,47 @@
+import json
+import re
+from typing import Annotated
+
+import typer
+
+from ...common.errors import LowlightError
+from ..options import Overrides, Plugins
+from ..tables import print_table
+
+LARGEST_PIXELS = 4096 * 2160
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A recipe's name or file, or a checkpoint.")] = "lumen",
+    overrides: Overrides = None,
+    size: Annotated[str, typer.Option(help="WIDTHxHEIGHT of the input.")] = "600x400",
+    folded: Annotated[bool, typer.Option("--folded", help="As it runs for inference.")] = False,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON schema of recipes, for editors.")] = False,
+    plugin: Plugins = None,
+) -> None:
+    """Print each node of a model with its shape, parameters and MACs."""
+    from ...blocks import reparameterize
+    from ...losses.objective import check_terms
+    from ...models import Network, find_recipe
+    from ...models.network import build_network
+    from ...models.schema import recipe_file_schema
+    from ...models.summary import summarize
+
+    if schema:
+        typer.echo(json.dumps(recipe_file_schema(), indent=1))
+        return
+    match = re.fullmatch(r"([1-9]\d{0,5})[xX]([1-9]\d{0,5})", size)
+    if not match or int(match[1]) * int(match[2]) > LARGEST_PIXELS:
+        raise LowlightError(f"--size takes WIDTHxHEIGHT, such as 600x400, up to 4096x2160 pixels in all, not {size!r}")
+    recipe = find_recipe(model, overrides or ())
+    check_terms(recipe.train.losses)
+    network = reparameterize(build_network(recipe)) if folded else build_network(recipe).eval()
+    assert isinstance(network, Network)
+    nodes = summarize(network, int(match[2]), int(match[1]))
+    rows = [
+        (n.name, n.block, ", ".join(n.sources), "x".join(map(str, n.shape)), f"{n.parameters:,}", f"{n.macs:,}")
+        for n in nodes
+    ]
+    totals = (f"{sum(n.parameters for n in nodes):,}", f"{sum(n.macs for n in nodes):,}")
+    typer.echo(recipe.description or model)
+    print_table(("node", "block", "from", "shape", "parameters", "MACs"), [*rows, ("total", "", "", "", *totals)], 3)

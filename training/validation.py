@@ -1,0 +1,69 @@
+"""Scores a model on held-out photos during training."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from .. import metrics
+from ..data import Sample
+from ..data.scenes import READERS
+from ..losses import Objective
+from ..models import Network
+from .dataset import read_sample
+from .ranks import Ranks
+
+# Of a larger photo only the middle is scored, which bounds the time and memory of validating.
+LARGEST_SIDE = 1024
+SSIM_WINDOW = 11
+SHOWN = 4
+
+
+def _middle(sample: Sample) -> list[np.ndarray]:
+    images = read_sample(sample)
+    top, left = (max(0, side - LARGEST_SIDE) // 2 for side in images[0].shape[:2])
+    return [image[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE].copy() for image in images]
+
+
+class Validator:
+    def __init__(self, sets: Mapping[str, Sequence[Sample]], ranks: Ranks, device: torch.device) -> None:
+        self.ranks, self.device = ranks, device
+        self.paired = all(samples[0].high is not None for samples in sets.values())
+        with ThreadPoolExecutor(READERS) as readers:
+            self.sets = {name: list(readers.map(_middle, s[ranks.rank :: ranks.size])) for name, s in sets.items()}
+
+    @torch.no_grad()
+    def __call__(self, model: Network, objective: Objective) -> tuple[dict[str, float], list[list[Tensor]]]:
+        """The scores, and a few rows of (input, output[, reference]) to look at.
+
+        `score` picks the best checkpoint: PSNR averaged over the sets or, without references, minus the loss.
+        """
+        record, rows, scores = {}, [], []
+        names = ("psnr", "ssim") if self.paired else ("loss",)
+        for set_name, samples in self.sets.items():
+            sums = torch.zeros(1 + len(names), dtype=torch.float64, device=self.device)
+            for index, images in enumerate(samples):
+                low, *high = (self._tensor(image) for image in images)
+                output, nodes = model.trace(low, objective.nodes)
+                pixels = (output.clamp(0, 1) * 255).round() / 255
+                sums[0] += 1
+                if high:
+                    sums[1] += metrics.psnr(pixels, high[0])[0].clamp(max=100)
+                    if min(low.shape[2:]) >= SSIM_WINDOW:
+                        sums[2] += metrics.ssim(pixels, high[0])[0]
+                elif not objective.needs_reference:
+                    sums[1] += objective(output, low, None, nodes)[0]
+                if index % max(1, len(samples) // SHOWN) == 0:
+                    rows.append([low, pixels, *high])
+            count, *totals = self.ranks.total(sums).tolist()
+            record[f"{set_name}/images"] = count
+            record |= {f"{set_name}/{name}": total / count for name, total in zip(names, totals, strict=True)}
+            scores.append(totals[0] / count * (1 if self.paired else -1))
+        return record | ({"score": sum(scores) / len(scores)} if scores else {}), rows
+
+    def _tensor(self, image: np.ndarray) -> Tensor:
+        levels = torch.from_numpy(image.astype(np.float32) / np.iinfo(image.dtype).max)
+        return rearrange(levels.to(self.device), "h w c -> 1 c h w")
