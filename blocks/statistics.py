@@ -28,18 +28,23 @@ class Summary(NamedTuple):
         return torch.sqrt(self.var + 1e-8)
 
 
-def _area_weights(cells: int, length: int, like: Tensor) -> Tensor:
-    """(cells, length): the share that each pixel has in each of `cells` equal parts of a side."""
+def area_weights(cells: int, length: int, like: Tensor, part: slice | None = None) -> Tensor:
+    """(cells, pixels): the share that each pixel, or each in `part`, has in each of `cells` equal parts of a side."""
     edges = torch.arange(cells + 1, device=like.device, dtype=like.dtype)[:, None] * length / cells
-    covered = (edges - torch.arange(length, device=like.device, dtype=like.dtype)).clamp(0, 1)
+    covered = (edges - _positions(length, like, part)).clamp(0, 1)
     return (covered[1:] - covered[:-1]) * cells / length
 
 
-def _linear_weights(cells: int, length: int, like: Tensor) -> Tensor:
-    """(length, cells): linear interpolation between the centres of `cells` equal parts of a side."""
-    position = (torch.arange(length, device=like.device, dtype=like.dtype)[:, None] + 0.5) * cells / length - 0.5
+def linear_weights(cells: int, length: int, like: Tensor, part: slice | None = None) -> Tensor:
+    """(pixels, cells): linear interpolation between the centres of `cells` equal parts of a side."""
+    position = (_positions(length, like, part)[:, None] + 0.5) * cells / length - 0.5
     distance = position.clamp(0, cells - 1) - torch.arange(cells, device=like.device, dtype=like.dtype)
     return (1 - distance.abs()).clamp(min=0)
+
+
+def _positions(length: int, like: Tensor, part: slice | None) -> Tensor:
+    start, stop = (0, length) if part is None else (part.start, part.stop)
+    return torch.arange(start, stop, device=like.device, dtype=like.dtype)
 
 
 class Source:
@@ -53,14 +58,14 @@ class Source:
         # Matrix products, unlike adaptive pooling, weigh split pixels exactly and export at any size.
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         with torch.autocast(x.device.type, enabled=False):
-            return _area_weights(size, x.shape[2], x) @ x @ _area_weights(size, x.shape[3], x).T
+            return area_weights(size, x.shape[2], x) @ x @ area_weights(size, x.shape[3], x).T
 
     def spread(self, grid: Tensor, like: Tensor) -> Tensor:
         """`grid`, which covers the whole image, interpolated at the pixels of `like`."""
         grid = grid.to(torch.promote_types(grid.dtype, torch.float32))
-        rows = _linear_weights(grid.shape[2], like.shape[2], grid)
+        rows = linear_weights(grid.shape[2], like.shape[2], grid)
         with torch.autocast(grid.device.type, enabled=False):
-            return rows @ (grid @ _linear_weights(grid.shape[3], like.shape[3], grid).T)
+            return rows @ (grid @ linear_weights(grid.shape[3], like.shape[3], grid).T)
 
     def loop(self, x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: float, stop: Stop | None) -> Trace:
         """The normalise-affine loop, each step of which needs the whole image's mean and variance."""

@@ -36,6 +36,11 @@ class Photo:
     lossless: bool = True
     notes: tuple[str, ...] = ()  # what reading changed or left out
 
+    @property
+    def exif(self) -> bytes | None:
+        """As the file had it, so its orientation no longer applies."""
+        return self.tags["exif-data"][1] if "exif-data" in self.tags else None
+
 
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else ((np.minimum(pixels, 65535 - 128) + 128) // 257).astype(np.uint8)

@@ -1,18 +1,20 @@
 """Pillow images, and the two formats that libvips lacks: BMP and animated PNG."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import BmpImagePlugin, Image, ImageOps, PngImagePlugin
+from PIL import BmpImagePlugin, ExifTags, Image, ImageOps, PngImagePlugin
 
 from .formats import check_size
 from .photo import Frame, Photo, to_8_bits
 
 
 def frame_of(image: Image.Image) -> Frame:
-    """The upright pixels of a Pillow image of any mode."""
-    image = ImageOps.exif_transpose(image)
+    """The pixels of a Pillow image of any mode."""
     if image.mode.startswith("I"):
         return Frame.split(np.asarray(image).clip(0, 65535).astype(np.uint16))
     if image.mode == "F":
@@ -27,17 +29,32 @@ def image_of(frame: Frame) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else to_8_bits(pixels))
 
 
-def read_with_pillow(path: Path, first_only: bool) -> Photo:
+def info_of(photo: Photo) -> dict[str | tuple[int, int], Any]:
+    """The profile and EXIF, as Pillow keeps them in `Image.info`."""
+    info: dict[str | tuple[int, int], Any] = {"icc_profile": photo.profile} if photo.profile else {}
+    if photo.exif:
+        exif = Image.Exif()
+        exif.load(photo.exif)
+        exif.pop(ExifTags.Base.Orientation, None)
+        info["exif"] = exif.tobytes()
+    return info
+
+
+@contextmanager
+def open_with_pillow(path: Path) -> Iterator[Image.Image]:
+    """Not Image.open, whose own pixel limit is below ours."""
     with path.open("rb") as file:
-        # Not Image.open, whose own pixel limit is below ours.
-        is_bmp = file.peek(2).startswith(b"BM")
-        image = BmpImagePlugin.BmpImageFile(file) if is_bmp else PngImagePlugin.PngImageFile(file)
+        yield BmpImagePlugin.BmpImageFile(file) if file.peek(2).startswith(b"BM") else PngImagePlugin.PngImageFile(file)
+
+
+def read_with_pillow(path: Path, first_only: bool) -> Photo:
+    with open_with_pillow(path) as image:
         count = 1 if first_only else getattr(image, "n_frames", 1)
         check_size(image.width * image.height * count, count)
         frames, delays = [], []
         for index in range(int(count > 1 and image.info.get("default_image", False)), count):
             image.seek(index)
-            frames.append(frame_of(image))
+            frames.append(frame_of(ImageOps.exif_transpose(image)))
             delays.append(round(image.info.get("duration", 0)))
     photo = Photo(frames, image.info.get("icc_profile"))
     return replace(photo, delays=delays, loops=image.info.get("loop", 0)) if count > 1 else photo

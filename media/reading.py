@@ -1,9 +1,12 @@
 """Decode a photo file. The content decides the format; the suffix is not consulted."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyvips
@@ -26,22 +29,58 @@ _SIGNATURES = {
 }
 _KEPT_TAGS = ("exif-", "xmp-data", "iptc-data", "png-comment-", "image-description", "jpeg-thumbnail-data")
 _XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))\d""")
+_LOSSLESS_WEBP = re.compile(rb"VP8L....\x2f", re.DOTALL)
 _DISPLAY_P3 = 12  # colour primaries, as ITU-T H.273 numbers them
+
+
+class Header(NamedTuple):
+    """What can be known without decoding."""
+
+    kind: str
+    pixels: int  # of all frames
+    frames: int = 1
+    alpha: bool = False
+    deep: bool = False
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as (kind, source):
+        if kind in ("bmp", "apng"):
+            from .pillow import open_with_pillow
+
+            with open_with_pillow(path) as picture:
+                frames = getattr(picture, "n_frames", 1)
+                return Header(kind, picture.width * picture.height * frames, frames, picture.has_transparency_data)
+        image = _load(source, kind)
+        frames = 1 if kind == "heif" else image.get_n_pages()
+        return Header(kind, image.width * image.height * frames, frames, image.hasalpha(), image.format != "uchar")
 
 
 def read_photo(path: Path, first_only: bool = False) -> Photo:
     """Decode `path`, upright and at its own bit depth. A damaged or oversized file is a LowlightError."""
-    with path.open("rb") as file:
-        head = file.read(4096)
-        try:
-            kind = _kind(head, path)
-            if kind == "bmp" or (kind == "png" and b"acTL" in head.partition(b"IDAT")[0]):
-                from .pillow import read_with_pillow
+    with _opened(path) as (kind, source):
+        if kind in ("bmp", "apng"):
+            from .pillow import read_with_pillow
 
-                return read_with_pillow(path, first_only)
+            return read_with_pillow(path, first_only)
+        if kind == "heif":
+            return _read_heif(source, path)
+        photo = _read(source, kind, first_only)
+        if kind == "tiff" and not first_only:
+            from .tiff import exif_of
+
+            return replace(photo, tags=photo.tags | _exif_tags(exif_of(path)))
+        if kind == "webp":
+            return replace(photo, lossless=bool(_LOSSLESS_WEBP.search(path.read_bytes())))
+        return photo
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[str, pyvips.Source]]:
+    with path.open("rb") as file:
+        try:
             # A descriptor, because libvips takes a name that ends in [brackets] for a list of options.
-            source = pyvips.Source.new_from_descriptor(file.fileno())
-            return _read_heif(source, path) if kind == "heif" else _read(source, kind, first_only)
+            yield _kind(file.read(1 << 16), path), pyvips.Source.new_from_descriptor(file.fileno())
         except LowlightError as error:
             raise LowlightError(f"{path}: {error}") from error
         except (pyvips.Error, OSError, ValueError, EOFError, SyntaxError, RuntimeError) as error:
@@ -59,14 +98,18 @@ def _kind(head: bytes, path: Path) -> str:
         raise LowlightError("camera raw files are not read; develop it to a 16-bit TIFF first")
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
-            return kind
+            return "apng" if kind == "png" and b"\0\0\0\x08acTL" in head.partition(b"IDAT")[0] else kind
     raise LowlightError("not a JPEG, PNG, TIFF, WebP, HEIC, AVIF, GIF or BMP image" if head else "the file is empty")
 
 
-def _read(source: pyvips.Source, kind: str, first_only: bool) -> Photo:
-    def load(**options: Any) -> pyvips.Image:
-        return getattr(pyvips.Image, f"{kind}load_source")(source, access="sequential", fail_on="error", **options)
+def _load(source: pyvips.Source, kind: str, **options: Any) -> pyvips.Image:
+    if kind == "heif":  # a phone's grid of tiles has more parts than libheif allows by default
+        return pyvips.Image.heifload_source(source, unlimited=True)
+    return getattr(pyvips.Image, f"{kind}load_source")(source, access="sequential", fail_on="error", **options)
 
+
+def _read(source: pyvips.Source, kind: str, first_only: bool) -> Photo:
+    load = partial(_load, source, kind)
     image = load()
     count = 1 if first_only else image.get_n_pages()
     check_size(image.width * image.height * count, count)
@@ -82,12 +125,12 @@ def _read(source: pyvips.Source, kind: str, first_only: bool) -> Photo:
         photo = replace(photo, delays=strip.get("delay"), loops=strip.get("loop"))
     if not _is_plain(image):
         photo = replace(photo, profile=None, notes=(f"converted from {image.interpretation.upper()} to sRGB",))
-    return replace(photo, frames=[_decoded(page) for page in pages], lossless=kind not in ("jpeg", "webp"))
+    return replace(photo, frames=[_decoded(page) for page in pages], lossless=kind != "jpeg")
 
 
 def _read_heif(source: pyvips.Source, path: Path) -> Photo:
     """libvips reads the container and AV1, but its wheels have no HEVC decoder."""
-    image = pyvips.Image.heifload_source(source, unlimited=True)
+    image = _load(source, "heif")
     check_size(image.width * image.height)
     photo = replace(_described(image), lossless=False)
     if image.get_n_pages() > 1:
@@ -122,6 +165,15 @@ def _decoded(image: pyvips.Image) -> Frame:
     if image.get_typeof("orientation") and image.get("orientation") != 1:
         image = image.copy_memory().autorot()
     return Frame.split(image.numpy().reshape(image.height, image.width, image.bands))
+
+
+def _exif_tags(exif: bytes | None) -> dict[str, tuple[int, Any]]:
+    """libvips saves only the EXIF entries that it has parsed itself, so it is shown them in a one-pixel JPEG."""
+    if not exif or len(exif) > 65_533:
+        return {}
+    jpeg = pyvips.Image.black(1, 1).jpegsave_buffer(keep="none")
+    segment = b"\xff\xe1" + (len(exif) + 2).to_bytes(2) + exif
+    return _described(pyvips.Image.jpegload_buffer(jpeg[:2] + segment + jpeg[2:])).tags
 
 
 def _described(image: pyvips.Image) -> Photo:

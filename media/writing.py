@@ -1,5 +1,6 @@
 """Encode a photo file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyvips
 
 from ..common.errors import LowlightError
 from ..common.files import atomic_path
-from .formats import GIF, JPEG, PNG, TIFF, WEBP, Format, writable_format
+from .formats import JPEG, PNG, TIFF, WEBP, Format, writable_format
 from .photo import Frame, Photo, to_8_bits
 from .reading import reason
 
@@ -15,23 +16,32 @@ DEFAULT_QUALITY = 95
 _THUMBNAIL_SIDE = 160  # what the DCF standard gives EXIF thumbnails
 
 
-def write_photo(path: Path, photo: Photo, quality: int = DEFAULT_QUALITY) -> list[str]:
-    """Write `photo` atomically, in the format that the suffix names. Returns notes on what the format changed."""
+def write_photo(path: Path, photo: Photo, quality: int | None = None) -> list[str]:
+    """Write `photo` atomically, in the format that the suffix names. Returns notes on what the format changed.
+
+    `quality` is for JPEG and WebP. Without it, a photo that was stored losslessly makes a lossless WebP.
+    """
     format = writable_format(path.suffix)
     _check_fits(photo, format, path)
-    deep = any(frame.colour.dtype == np.uint16 for frame in photo.frames)
-    keep_depth = format.deep and not (format is PNG and len(photo.frames) > 1)
+    animated_png = format is PNG and len(photo.frames) > 1
+    quality = quality or (100 if format is WEBP and photo.lossless else DEFAULT_QUALITY)
     with atomic_path(path) as partial:
-        if format is PNG and len(photo.frames) > 1:
-            from .pillow import write_animated_png
+        try:
+            if animated_png:
+                from .pillow import write_animated_png
 
-            write_animated_png(partial, photo)
-        else:
-            try:
-                _save(partial, _image(photo, format), format, quality)
-            except pyvips.Error as error:
-                raise LowlightError(f"{path}: cannot be written ({reason(error)})") from error
-    return [f"reduced to 8 bits for {format.name}"] if deep and not keep_depth else []
+                write_animated_png(partial, photo)
+            elif format is TIFF:
+                from .tiff import write_tiff
+
+                pages = (_image(replace(photo, frames=[frame]), TIFF) for frame in photo.frames)
+                write_tiff(partial, (_encoded_tiff(page) for page in pages), photo)
+            else:
+                _save(partial, _image(photo, format), format, quality, keep="all" if photo.tags else "icc")
+        except pyvips.Error as error:
+            raise LowlightError(f"{path}: cannot be written ({reason(error)})") from error
+    deep = any(frame.colour.dtype == np.uint16 for frame in photo.frames)
+    return [f"reduced to 8 bits for {format.name}"] if deep and (animated_png or not format.deep) else []
 
 
 def _check_fits(photo: Photo, format: Format, path: Path) -> None:
@@ -39,6 +49,8 @@ def _check_fits(photo: Photo, format: Format, path: Path) -> None:
         problem = "transparency; use PNG"
     elif not format.frames and len(photo.frames) > 1:
         problem = f"{len(photo.frames)} frames; use {'WebP' if photo.delays else 'TIFF'}"
+    elif format is not TIFF and len({(f.colour.shape, f.colour.dtype, f.alpha is None) for f in photo.frames}) > 1:
+        problem = "pages of different sizes or kinds; use TIFF"
     elif max(photo.frames[0].colour.shape) > format.max_side:
         problem = f"a side longer than {format.max_side} pixels; use PNG"
     else:
@@ -87,16 +99,18 @@ def _thumbnail(frame: Frame) -> bytes:
     return image.thumbnail_image(_THUMBNAIL_SIDE, size="down").jpegsave_buffer(keep="none")
 
 
-def _save(path: Path, image: pyvips.Image, format: Format, quality: int) -> None:
-    with path.open("w+b") as file:
+def _encoded_tiff(page: pyvips.Image) -> bytes:
+    return page.tiffsave_buffer(compression="deflate", level=1, resunit="inch")
+
+
+def _save(path: Path, image: pyvips.Image, format: Format, quality: int, keep: str) -> None:
+    with path.open("wb") as file:
         target = pyvips.Target.new_to_descriptor(file.fileno())
         if format is JPEG:
-            image.jpegsave_target(target, Q=quality)
+            image.jpegsave_target(target, Q=quality, keep=keep)
         elif format is PNG:
-            image.pngsave_target(target, compression=1, filter="sub")
-        elif format is TIFF:
-            image.tiffsave_target(target, compression="deflate", level=1)
+            image.pngsave_target(target, compression=1, filter="sub", keep=keep)
         elif format is WEBP:
-            image.webpsave_target(target, Q=quality, lossless=quality == 100, effort=2)
-        elif format is GIF:
-            image.gifsave_target(target)
+            image.webpsave_target(target, Q=quality, lossless=quality == 100, exact=True, effort=2, keep=keep)
+        else:
+            image.gifsave_target(target, keep_duplicate_frames=True, keep=keep)

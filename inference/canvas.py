@@ -1,0 +1,75 @@
+"""Between a caller's pixels and the model's floats: range, grey and strength."""
+
+import torch
+from torch import Tensor
+
+from ..common.errors import LowlightError
+
+Region = tuple[slice, slice]
+EVERYTHING: Region = (slice(None), slice(None))
+WHITE = {torch.uint8: 255, torch.uint16: 65535}
+# The highest level that no 8-bit file rounds to white.
+_CEILING = 254 / 255
+
+
+class Canvas:
+    """Images shaped (N, 1 or 3, H, W), and the result that is filled in for them region by region.
+
+    Both stay in the caller's type and on the caller's device. Only the region in hand is ever float32.
+    """
+
+    def __init__(self, images: Tensor, result: Tensor, strength: float, device: torch.device) -> None:
+        self.images, self.result, self.strength, self.device = images, result, strength, device
+        self.height, self.width = images.shape[2:]
+        self._white = WHITE.get(images.dtype)
+        self._grey = [index for index, image in enumerate(images) if _is_grey(image)]
+        self._checksums: dict[tuple[int, int], Tensor] = {}
+
+    def read(self, region: Region = EVERYTHING) -> Tensor:
+        return self.as_input(self.images[:, :, *region])
+
+    def as_input(self, pixels: Tensor) -> Tensor:
+        """Some of the images' pixels as the model takes them."""
+        x = pixels.to(self.device).expand(-1, 3, -1, -1).to(torch.float32, copy=True)
+        return x.div_(self._white) if self._white else x.clamp_(0, 1)
+
+    def write(self, x: Tensor, output: Tensor, region: Region = EVERYTHING) -> None:
+        """Store what the model made of `x`, the pixels of `region`."""
+        if output.shape != x.shape:
+            raise LowlightError(f"the model turned shape {tuple(x.shape)} into {tuple(output.shape)}")
+        y = output.float().clamp(0, 1)
+        self._checksums[region[0].start, region[1].start] = y.sum()
+        for index in self._grey:
+            red, green, blue = y[index]
+            y[index] = torch.lerp(torch.lerp(green, red, 0.299 / 0.886), blue, 0.114)  # luma, as JPEG weighs it
+        y = with_strength(x, y, self.strength)[:, : self.result.shape[1]]
+        if self._white:
+            y = y.mul_(self._white).round_()
+        self.result[:, :, *region] = y if y.device == self.result.device else y.to(self.result.dtype)
+
+    def check(self) -> None:
+        """A NaN would otherwise be stored as a plausible black."""
+        if torch.stack(list(self._checksums.values())).isnan().any():
+            raise LowlightError("the model's output is not a number; its weights may be damaged")
+
+
+def with_strength(x: Tensor, y: Tensor, strength: float) -> Tensor:
+    """Up to 1, a blend of the photo `x` and the result `y`. Beyond, the shadows of `y` are multiplied by `strength`.
+
+    That gain fades out towards white, so nothing new clips, and is one for all channels, so hues stay.
+    """
+    if strength == 1:
+        return y
+    if strength < 1:
+        return torch.lerp(x, y, strength)
+    brightest = y.amax(1, keepdim=True)
+    lift = (strength - 1) * (_CEILING - brightest).clamp_(min=0)
+    return y * ((1 + lift) / (1 + lift * brightest))
+
+
+def _is_grey(image: Tensor) -> bool:
+    """A few rows settle it for nearly every colour photo."""
+    if len(image) == 1:
+        return True
+    parts = (image[:, :: max(1, image.shape[1] // 4)], image)
+    return all(torch.equal(part[:2], part[1:]) for part in parts)

@@ -1,0 +1,100 @@
+"""A model made ready to enhance images."""
+
+from copy import copy
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..blocks import reparameterize
+from ..common.devices import choose_device
+from ..media.photo import Photo
+from ..models.zoo import create_model, shipped_weights
+from . import kinds
+from .canvas import Canvas
+from .runner import Runner
+from .settings import DEFAULT_MODEL, check_strength
+
+
+class Enhancer:
+    """Enhances images with a folded copy of `model`: a shipped name, a checkpoint, a hub address or a module.
+
+    Call it with a Pillow image, an array (channels last) or a tensor (channels first) to get the same kind, shape
+    and type back, or with a path to get a Pillow image. Pixels are uint8, uint16, or floats in [0, 1].
+
+    Args:
+        strength: 0 gives the input's own pixels, 1 the model's result, and more is brighter without new clipping.
+        device: by default a GPU if there is one.
+        tile: the side of a tile, or 0 to run every image whole. By default it is chosen to bound memory.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | nn.Module = DEFAULT_MODEL,
+        strength: float = 1.0,
+        device: str | torch.device | None = None,
+        tile: int | None = None,
+    ) -> None:
+        self.strength = check_strength(strength)
+        self.device = choose_device(device)
+        trained = model if isinstance(model, nn.Module) else create_model(model, pretrained=True)
+        self.model = reparameterize(trained).to(self.device, torch.float32)
+        self.runner = Runner(self.model, self.device, tile)
+
+    def __call__(self, image: Any) -> Any:
+        return kinds.apply(self._process, image)
+
+    def at(self, strength: float) -> Self:
+        """The same loaded model at another strength."""
+        other = copy(self)
+        other.strength = check_strength(strength)
+        return other
+
+    def photo(self, photo: Photo) -> Photo:
+        """Enhance every frame of a decoded file. An animation's exposure is kept steady."""
+        if self.strength == 0:
+            return photo
+        if not photo.delays:
+            frames = [kinds.on_frame(self._process, frame, photo.profile) for frame in photo.frames]
+            return replace(photo, frames=frames)
+
+        from .stream import Stream
+
+        stream, frames, time = Stream(self), [], 0.0
+        for frame, delay in zip(photo.frames, photo.delays, strict=True):
+            frames.append(kinds.on_frame(partial(stream.process, time=time), frame, photo.profile))
+            time += delay / 1000
+        return replace(photo, frames=frames)
+
+    def canvas(self, images: Tensor, result: Tensor) -> Canvas:
+        return Canvas(images, result, self.strength, self.device)
+
+    def _process(self, images: Tensor) -> Tensor:
+        if self.strength == 0 or not len(images):
+            return images.clone()
+        result = torch.empty_like(images)  # made out here, or the caller could not edit it or use it in autograd
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            count = self.runner.batch_size(*images.shape[2:]) if len(images) > 1 else 1
+            for some, part in zip(images.split(count), result.split(count), strict=True):
+                self.runner.render(self.canvas(some, part))
+        return result
+
+
+def enhance(
+    image: Any,
+    model: str | Path | nn.Module = DEFAULT_MODEL,
+    strength: float = 1.0,
+    device: str | torch.device | None = None,
+) -> Any:
+    """Brighten a path, Pillow image, array or tensor; see `Enhancer`. A shipped model is loaded only once."""
+    if isinstance(model, str) and model in shipped_weights():
+        return _shipped(model, choose_device(device)).at(strength)(image)
+    return Enhancer(model, strength, device)(image)
+
+
+@lru_cache(maxsize=8)
+def _shipped(name: str, device: torch.device) -> Enhancer:
+    return Enhancer(name, device=device)

@@ -1,0 +1,201 @@
+"""Which file becomes which. Nothing here reads pixels or writes anything."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from ..common.errors import LowlightError, unknown
+from ..media.formats import JPEG, RAW, READ_ONLY, VIDEO, VIDEO_MUXERS, WRITABLE, is_photo_name, is_video_name
+from ..media.reading import Header, read_header
+
+# Thumbnails, waste baskets and indexes that systems keep beside photos, under names that are not hidden.
+_SYSTEM_FOLDERS = {"@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "__MACOSX"}
+_WRITABLE = [*WRITABLE, *VIDEO_MUXERS]
+
+
+class Task(NamedTuple):
+    source: Path
+    target: Path
+    note: str | None = None  # why the target has an unexpected name
+
+    @property
+    def is_video(self) -> bool:
+        return self.source.suffix.lower() in VIDEO
+
+
+@dataclass
+class Plan:
+    """The same on every run over the same files, whatever has been written so far, so jobs can resume and split."""
+
+    tasks: list[Task] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    skipped: list[Path] = field(default_factory=list)  # neither photos nor videos
+
+
+def make_plan(inputs: Sequence[Path], output: str | Path, format: str | None = None) -> Plan:
+    suffix = None if format is None else "." + format.lower().lstrip(".")
+    if suffix is not None and suffix not in _WRITABLE:
+        raise LowlightError(unknown("format", format, [known[1:] for known in _WRITABLE]))
+    inputs = list({os.path.abspath(path): path for path in inputs}.values())  # noqa: PTH100 (links keep their names)
+    for path in inputs:
+        if not path.exists():
+            raise LowlightError(f"{path}: no such file or folder")
+        if not (path.is_file() or path.is_dir()):
+            raise LowlightError(f"{path}: not an ordinary file")
+    names_file, output = _names_a_file(output), Path(output).expanduser()
+    if len(inputs) == 1 and inputs[0].is_file() and names_file:
+        plan = Plan([_to_file(inputs[0], output, suffix)])
+    elif names_file and (output.exists() or output.suffix.lower() in {*WRITABLE, *READ_ONLY, *VIDEO}):
+        raise LowlightError(f"{output}: with a folder or several inputs, the output must be a folder")
+    else:
+        plan = _to_folder(inputs, output, suffix)
+    if not plan.tasks:
+        raw = any(path.suffix.lower() in RAW for path in plan.skipped)
+        nothing = f"no photos or videos in {', '.join(map(str, inputs))}" + raw * " (camera raw files are not read)"
+        raise LowlightError(plan.problems[0] if plan.problems else nothing)
+    check_spares_inputs(plan, [task.target for task in plan.tasks])
+    return plan
+
+
+def check_spares_inputs(plan: Plan, targets: Sequence[Path]) -> None:
+    """Compares files rather than names, which links and case-blind disks make ambiguous."""
+    sources = {_identity(task.source): task.source for task in plan.tasks}
+    for target in targets:
+        if os.path.exists(target) and (source := sources.get(_identity(target))):  # noqa: PTH110 (never raises)
+            raise LowlightError(f"{target} is the input {source}, which is never overwritten; choose another output")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _names_a_file(output: str | Path) -> bool:
+    """`out.png` does, but not `out`, `out.d/`, `2024.05.17` or a folder that exists."""
+    path = Path(output).expanduser()
+    if path.exists() or str(output).endswith(("/", os.sep)):
+        return path.is_file()
+    return bool(re.fullmatch(r"\.[a-z][a-z0-9]{2,3}", path.suffix.lower())) or path.suffix.lower() in VIDEO
+
+
+def _to_file(source: Path, target: Path, suffix: str | None) -> Task:
+    named, is_video = target.suffix.lower(), source.suffix.lower() in VIDEO
+    if suffix and suffix != named and WRITABLE.get(suffix, suffix) != WRITABLE.get(named):
+        raise LowlightError(f"--format {suffix[1:]} contradicts the name {target}")
+    writable, readable = (VIDEO_MUXERS, VIDEO) if is_video else (WRITABLE, READ_ONLY)
+    if named in writable:
+        return Task(source, target)
+    if named not in readable:
+        kind = "video" if is_video else "photo"
+        raise LowlightError(f"{target}: a {kind} can be written as {', '.join(writable)}; end a folder's name with /")
+    sensible = ".mkv" if is_video else _sensible_suffix(read_header(source))
+    return Task(source, target.with_suffix(sensible), f"{named} cannot be written")
+
+
+def _to_folder(inputs: list[Path], output: Path, suffix: str | None) -> Plan:
+    plan, wishes = Plan(), []
+    for root, name in zip(inputs, _mirrored_names(inputs), strict=True):
+        if root.is_file():
+            sources = [root]
+        elif output.is_dir() and root.samefile(output):
+            raise LowlightError(
+                f"{output} is the input folder; results would mix with the originals, so choose another"
+            )
+        else:
+            sources = list(_walk(root, {_identity(output)} if output.is_dir() else set(), plan))
+        for source in sources:
+            mirror = output / name / source.relative_to(root)
+            new_suffix, note = _output_suffix(source, suffix)
+            wishes.append((source, mirror, new_suffix, note))
+
+    # Files that keep their names choose first. The others fall back on a.jpg.png, and then on numbers.
+    taken, tasks = set(), {}
+    for source, mirror, new_suffix, note in sorted(wishes, key=lambda wish: wish[1].suffix != wish[2]):
+        wanted = mirror.with_suffix(new_suffix)
+        target = next(path for path in _alternatives(mirror, new_suffix) if _folded(path) not in taken)
+        taken.add(_folded(target))
+        tasks[source, mirror] = Task(source, target, note if target == wanted else f"{wanted.name} is another's result")
+    plan.tasks = [tasks[wish[:2]] for wish in wishes]
+    return plan
+
+
+def _mirrored_names(inputs: list[Path]) -> list[Path]:
+    """Where each input goes under the output. Inputs of one name keep the folders that tell them apart."""
+    if len(inputs) == 1 and inputs[0].is_dir():
+        return [Path()]
+    paths = [Path(os.path.abspath(path)) for path in inputs]  # noqa: PTH100
+    uses = Counter(path.name for path in paths)
+    shared = os.path.commonpath([path.parent for path in paths if uses[path.name] > 1] or ["/"])
+    return [path.relative_to(shared) if uses[path.name] > 1 else Path(path.name) for path in paths]
+
+
+def _walk(folder: Path, closed: set[tuple[int, int]], plan: Plan) -> Iterator[Path]:
+    """Follows links, but not into a folder in `closed`: the output, or one on the way here."""
+    try:
+        identity, entries = _identity(folder), sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        plan.problems.append(f"{folder}: {error.strerror}")
+        return
+    if identity in closed:
+        return
+    for entry in entries:
+        path = folder / entry.name
+        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            continue
+        if os.path.isdir(entry):  # noqa: PTH112 (never raises)
+            yield from _walk(path, closed | {identity}, plan)
+        elif not (is_photo_name(path) or is_video_name(path)):
+            plan.skipped.append(path)
+        elif os.path.isfile(entry):  # noqa: PTH113
+            yield path
+        else:
+            plan.problems.append(f"{path}: a broken link, or not an ordinary file")
+
+
+def _output_suffix(source: Path, asked: str | None) -> tuple[str, str | None]:
+    """The result's suffix, with the reason if it is neither the source's nor the one asked for."""
+    own = source.suffix.lower()
+    writable = VIDEO_MUXERS if own in VIDEO else WRITABLE
+    if asked and asked in writable:
+        return asked, None
+    if own in VIDEO:
+        return (source.suffix, None) if own in writable else (".mkv", f"{own} cannot be written")
+    try:
+        header = read_header(source)
+    except (LowlightError, OSError):  # said when its turn comes
+        return source.suffix if own in writable else ".png", None
+    if own not in WRITABLE:
+        return _sensible_suffix(header), f"{own} cannot be written" if own in READ_ONLY else "named by its content"
+    format = WRITABLE[own]
+    if (
+        (header.alpha and not format.alpha)
+        or (header.deep and not format.deep)
+        or (header.frames > 1 and not format.frames)
+    ):
+        return _sensible_suffix(header), f"it is really {header.kind.upper()}, and {format.name} cannot hold all of it"
+    return source.suffix, None
+
+
+def _sensible_suffix(header: Header) -> str:
+    if f".{header.kind}" in WRITABLE:
+        return WRITABLE[f".{header.kind}"].suffixes[0]
+    return JPEG.suffixes[0] if header.kind == "heif" and not (header.alpha or header.deep) else ".png"
+
+
+def _alternatives(mirror: Path, suffix: str) -> Iterator[Path]:
+    yield mirror.with_suffix(suffix)
+    if mirror.suffix.lower() != suffix.lower():
+        yield mirror.with_name(mirror.name + suffix)
+    for number in count(2):
+        yield mirror.with_name(f"{mirror.stem}-{number}{suffix}")
+
+
+def _folded(path: Path) -> str:
+    """Cards, Macs and Windows take names that differ only in case or in how accents are encoded for one file."""
+    return unicodedata.normalize("NFC", str(path)).casefold()
