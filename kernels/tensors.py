@@ -1,11 +1,13 @@
 """Checks, dtypes and allocation that the ops share."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ..common.errors import LowlightError
+from . import memory
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
@@ -45,11 +47,14 @@ def memory_format(x: Tensor) -> torch.memory_format:
     return torch.channels_last if channels_innermost else torch.contiguous_format
 
 
-def new_map(like: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-    """An uninitialised dense tensor with the dtype, device and memory format of `like`."""
-    if shape is None:
-        return torch.empty_like(like, memory_format=memory_format(like))
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format(like))
+def new_map(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
+    """An uninitialised dense tensor with the device and memory format of `like`, and by default its shape and dtype."""
+    shape, dtype, layout = shape or like.shape, dtype or like.dtype, memory_format(like)
+    # A subclass may be a fake tensor, which has no memory.
+    if like.is_cpu and type(like) is Tensor and (size := math.prod(shape) * dtype.itemsize) >= memory.SMALLEST:
+        strides = torch.empty(shape, device="meta", memory_format=layout).stride()
+        return like.new_empty(0, dtype=dtype).set_(memory.storage(size), 0, shape, strides)
+    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=layout)
 
 
 def as_output(result: Tensor, like: Tensor) -> Tensor:

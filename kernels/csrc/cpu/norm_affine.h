@@ -1,0 +1,316 @@
+// Normalise-affine. A step needs the statistics of the one before, so it is one pass over a unit. A unit takes all its
+// steps before the next unit starts, which keeps it in the cache, and steps with known statistics are recomputed in
+// registers rather than stored.
+#pragma once
+
+#include "kernels.h"
+#include "sweep.h"
+
+namespace lowlight::LOWLIGHT_ISA {
+
+// The arguments that the forward pass, the replay and the backward pass share.
+struct Loop {
+  View x, alpha, beta;
+  int steps;
+  float eps;
+  float *mean, *var;  // (N, steps, C)
+  int32_t* depth;
+
+  Loop(View x, View alpha, View beta, int steps, float eps, Address mean, Address var, Address depth)
+      : x(x), alpha(alpha), beta(beta), steps(steps), eps(eps), mean(floats(mean)),
+        var(floats(var)), depth(reinterpret_cast<int32_t*>(depth)) {}
+
+  int64_t row(int64_t n, int k) const { return (n * steps + k) * x.c; }
+  int useful(int threads) const { return useful_threads(threads, x.n * x.c * x.h * x.w * (steps + 2)); }
+};
+
+class LoopWorker : public Sweep {
+ public:
+  LoopWorker(const Units& units, const Loop& loop)
+      : Sweep(units), loop(loop), means_(loop.steps * units.period), scales_(loop.steps * units.period) {}
+
+  void set_statistics(int k, const float* mean, const float* var) {
+    spread(means_ + k * units.period, [&](int64_t i) { return mean[i]; });
+    spread(scales_ + k * units.period, [&](int64_t i) { return inverse_deviation(var[i], loop.eps); });
+  }
+
+  void load_statistics() {
+    for (int k = 0; k < loop.depth[n]; ++k) set_statistics(k, loop.mean + loop.row(n, k) + c, loop.var + loop.row(n, k) + c);
+  }
+
+  // Takes `source`, which holds X_from, to X_to. Writes that to `target` and adds it to `moments`, if they are given.
+  void advance(const View& source, int from, int to, const View* target, LaneMoments* moments) {
+    const Sequence input = sequence(source), alphas = sequence(loop.alpha), betas = sequence(loop.beta);
+    const Sequence output = sequence(target ? *target : source);
+    const int64_t period = units.period;
+    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+      const float* x = input.read(begin, count, buffer(0));
+      const float* alpha = from < to ? alphas.read(begin, count, buffer(1)) : nullptr;
+      const float* beta = from < to ? betas.read(begin, count, buffer(2)) : nullptr;
+      float* out = target ? output.target(begin, buffer(3)) : nullptr;
+      for (int64_t phase = 0; phase < period; phase += kLanes) {
+        LaneMoments::Run run;
+        for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+          Vec state[tile.size], gain[tile.size], shift[tile.size];
+          for (int u = 0; u < tile.size; ++u) state[u] = tile.get(x, u);
+          if (from < to) {
+            for (int u = 0; u < tile.size; ++u) gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+            for (int k = from; k < to; ++k) step<tile.size>(k, phase, state, gain, shift);
+          }
+          if (out) for (int u = 0; u < tile.size; ++u) tile.put(out, u, state[u]);
+          if (moments) run.add(tile, state);
+        });
+        if (moments) moments->add(phase, run);
+      }
+      if (out) output.commit(begin, count, out);
+    });
+  }
+
+ protected:
+  LOWLIGHT_INLINE Vec mean(int k, int64_t phase) const { return load(means_ + k * units.period + phase); }
+  LOWLIGHT_INLINE Vec scale(int k, int64_t phase) const { return load(scales_ + k * units.period + phase); }
+
+  template <int Size>
+  LOWLIGHT_INLINE void step(int k, int64_t phase, Vec* state, const Vec* gain, const Vec* shift) const {
+    const Vec centre = mean(k, phase), inverse_std = scale(k, phase);
+    for (int u = 0; u < Size; ++u) state[u] = affine_relu(normalise(state[u], centre, inverse_std), gain[u], shift[u]);
+  }
+
+  const Loop loop;
+
+ private:
+  Buffer<float> means_, scales_;
+};
+
+struct Confidence {
+  const float *weight, *bias;  // null without an early stop
+  StopRule rule;
+
+  float logit(const float* var, int64_t channels) const { return std::inner_product(var, var + channels, weight, double(*bias)); }
+};
+
+class ForwardWorker : public LoopWorker {
+ public:
+  ForwardWorker(const Units& units, const Loop& loop, Exchange<Moments<double>>* exchange)
+      : LoopWorker(units, loop), exchange_(exchange), lanes_(units), moments_(units.group), mean_(units.group), var_(units.group) {}
+
+  // Runs up to `steps` steps and returns how many. A unit can stop by itself only if it holds all channels.
+  int run(int steps, Confidence stop, const View& state, const View& out) {
+    const View* source = &loop.x;
+    int from = 0, k = 0;
+    for (; k < steps; ++k) {
+      const bool keep = k - from == kStepsPerStore;
+      advance(*source, from, k, keep ? &state : nullptr, &lanes_);
+      if (keep) source = &state, from = k;
+      lanes_.collect(moments_);
+      exchange_->merge(team, turn_, moments_);
+      for (int64_t i = 0; i < units.group; ++i) mean_[i] = moments_[i].mean, var_[i] = moments_[i].squares / units.pixels;
+      if (stop.weight && stop.rule.stops_at(stop.logit(var_, units.channels))) break;
+      set_statistics(k, mean_, var_);
+      if (team.rank == 0) {
+        std::copy_n(&mean_[0], units.group, loop.mean + loop.row(n, k) + c);
+        std::copy_n(&var_[0], units.group, loop.var + loop.row(n, k) + c);
+      }
+    }
+    advance(*source, from, k, &out, nullptr);
+    return k;
+  }
+
+ private:
+  static constexpr int kStepsPerStore = 3;  // recomputing a few steps costs less than writing the state
+  Exchange<Moments<double>>* exchange_;
+  int turn_ = 0;
+  LaneMoments lanes_;
+  Buffer<Moments<double>> moments_;
+  Buffer<float> mean_, var_;
+};
+
+// The depth of image n, given the statistics of `known` steps; 0 if those do not settle it.
+inline int settled_depth(const Loop& loop, Confidence stop, int64_t n, int known) {
+  for (int k = 0; k < known; ++k)
+    if (stop.rule.stops_at(stop.logit(loop.var + loop.row(n, k), loop.x.c))) return k;
+  return known == loop.steps ? known : 0;
+}
+
+// `state` is a float32 map laid out as `out`, and may be `out` itself.
+inline void norm_affine_forward(int threads, View x, View alpha, View beta, int steps, float eps, Address weight,
+                                Address bias, float threshold, int patience, View state, View out, Address mean,
+                                Address var, Address depth) {
+  const Loop loop(x, alpha, beta, steps, eps, mean, var, depth);
+  const Confidence stop{floats(weight), floats(bias), {threshold, patience}};
+  const Units units(out);
+  threads = loop.useful(threads);
+  Exchange<Moments<double>> exchange(units, threads);
+  if (!weight || units.group == x.c) {
+    const auto run = [&](ForwardWorker& worker) {
+      const int taken = worker.run(steps, stop, state, out);
+      if (worker.team.rank == 0 && worker.c == 0) loop.depth[worker.n] = taken;
+    };
+    return for_units<ForwardWorker>(threads, units, run, loop, &exchange);
+  }
+
+  // The stop couples an image's planes, but taking them step by step together would go through main memory each time.
+  // So each plane runs ahead on its own, and an image that turns out to have stopped is replayed to its depth.
+  std::fill_n(loop.depth, x.n, 0);
+  std::vector<int> ran(x.n);
+  for (int64_t ahead = 16; std::count(loop.depth, loop.depth + x.n, 0); ahead *= 2) {
+    const int known = std::min<int64_t>(ahead, steps);
+    const auto run = [&](ForwardWorker& worker) {
+      if (loop.depth[worker.n] == 0) worker.run(known, Confidence{}, state, out);
+    };
+    for_units<ForwardWorker>(threads, units, run, loop, &exchange);
+    for (int64_t n = 0; n < x.n; ++n)
+      if (loop.depth[n] == 0) ran[n] = known, loop.depth[n] = settled_depth(loop, stop, n, known);
+  }
+  for (int64_t n = 0; n < x.n; ++n)
+    for (float* table : {loop.mean, loop.var}) std::fill(table + loop.row(n, loop.depth[n]), table + loop.row(n, steps), 0.0f);
+  const auto replay = [&](LoopWorker& worker) {
+    if (loop.depth[worker.n] == ran[worker.n]) return;
+    worker.load_statistics();
+    worker.advance(x, 0, loop.depth[worker.n], &out, nullptr);
+  };
+  for_units<LoopWorker>(threads, units, replay, loop);
+}
+
+inline void norm_affine_replay(int threads, View x, View alpha, View beta, int steps, float eps, Address mean,
+                               Address var, Address depth, View out) {
+  const Loop loop(x, alpha, beta, steps, eps, mean, var, depth);
+  const auto replay = [&](LoopWorker& worker) {
+    worker.load_statistics();
+    worker.advance(x, 0, loop.depth[worker.n], &out, nullptr);
+  };
+  for_units<LoopWorker>(loop.useful(threads), Units(out), replay, loop);
+}
+
+// With g the gradient of a step's normalised input n, the sums of g and g * n over a plane.
+struct GradientSums {
+  double plain, product;
+  void merge(const GradientSums& other) { plain += other.plain, product += other.product; }
+};
+
+// One pass for each step, last to first, finds that step's two sums and carries g on to the next pass. With all the
+// sums known the gradients are pointwise, and one more pass writes them. That pass must round g exactly as the
+// others did: on a flat plane every step multiplies a difference by 1 / sqrt(eps).
+class BackwardWorker : public LoopWorker {
+ public:
+  BackwardWorker(const Units& units, const Loop& loop, Exchange<GradientSums>* exchange)
+      : LoopWorker(units, loop), exchange_(exchange), lane_plain_(units.period), lane_product_(units.period), sums_(units.group),
+        mean_plain_(loop.steps * units.period), mean_product_(loop.steps * units.period), history_(loop.steps * kUnroll * kLanes) {}
+
+  void find_sums(int k, const View& grad, const View& carry) {
+    const bool last = k == loop.depth[n] - 1;
+    const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta);
+    const Sequence incoming = sequence(last ? grad : carry), outgoing = sequence(carry);
+    const int64_t period = units.period;
+    std::fill_n(&lane_plain_[0], period, 0.0), std::fill_n(&lane_product_[0], period, 0.0);
+    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+      const float *x = input.read(begin, count, buffer(0)), *upstream = incoming.read(begin, count, buffer(1));
+      const float *alpha = alphas.read(begin, count, buffer(2)), *beta = betas.read(begin, count, buffer(3));
+      float* carried = k > 0 ? outgoing.target(begin, nullptr) : nullptr;
+      for (int64_t phase = 0; phase < period; phase += kLanes) {
+        Vec plain{}, product{};
+        for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+          Vec state[tile.size], gain[tile.size], shift[tile.size];
+          for (int u = 0; u < tile.size; ++u)
+            state[u] = tile.get(x, u), gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+          for (int j = 0; j < k; ++j) step<tile.size>(j, phase, state, gain, shift);
+          Vec tile_plain{}, tile_product{};
+#pragma GCC unroll 8
+          for (int u = 0; u < tile.size; ++u) {
+            Vec normalised = normalise(state[u], mean(k, phase), scale(k, phase));
+            const Vec output = affine_relu(normalised, gain[u], shift[u]);
+            Vec g = tile.get(upstream, u);
+            if (!last) g = through_normalise(k + 1, phase, g, normalise(output, mean(k + 1, phase), scale(k + 1, phase)));
+            g = rounded(relu_backward(g, output) * gain[u]);
+            if (carried) tile.put(carried, u, g);
+            if (tile.lanes < kLanes) {
+              const Ints inside = lane_numbers() < tile.lanes;
+              g = inside ? g : Vec{}, normalised = inside ? normalised : Vec{};
+            }
+            tile_plain += g, tile_product += g * normalised;
+          }
+          plain += tile_plain, product += tile_product;
+        });
+        add_lanes(lane_plain_ + phase, plain), add_lanes(lane_product_ + phase, product);
+      }
+    });
+    for (int64_t i = 0; i < units.group; ++i) {
+      sums_[i] = {};
+      for (int64_t lane = i; lane < period; lane += units.group) sums_[i].merge({lane_plain_[lane], lane_product_[lane]});
+    }
+    exchange_->merge(team, turn_, sums_);
+    spread(mean_plain_ + k * period, [&](int64_t i) { return sums_[i].plain / units.pixels; });
+    spread(mean_product_ + k * period, [&](int64_t i) { return sums_[i].product / units.pixels; });
+  }
+
+  void write_gradients(const View& grad, const View& grad_x, const View& grad_alpha, const View& grad_beta) {
+    const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta), incoming = sequence(grad);
+    const Sequence outputs[] = {sequence(grad_x), sequence(grad_alpha), sequence(grad_beta)};
+    const int depth = loop.depth[n];
+    const int64_t period = units.period;
+    float* history = history_;
+    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+      const float *x = input.read(begin, count, buffer(0)), *upstream = incoming.read(begin, count, buffer(1));
+      const float *alpha = alphas.read(begin, count, buffer(2)), *beta = betas.read(begin, count, buffer(3));
+      float* targets[3];
+      for (int i = 0; i < 3; ++i) targets[i] = outputs[i].target(begin, buffer(4 + i));
+      for (int64_t phase = 0; phase < period; phase += kLanes) {
+        for_tiles<4>(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+          Vec state[tile.size], gain[tile.size], shift[tile.size], g[tile.size], of_alpha[tile.size], of_beta[tile.size];
+          for (int u = 0; u < tile.size; ++u)
+            state[u] = tile.get(x, u), gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+          for (int k = 0; k < depth; ++k) {
+            const Vec centre = mean(k, phase), inverse_std = scale(k, phase);
+            for (int u = 0; u < tile.size; ++u) {
+              const Vec normalised = normalise(state[u], centre, inverse_std);
+              store(history + (k * tile.size + u) * kLanes, normalised);
+              state[u] = affine_relu(normalised, gain[u], shift[u]);
+            }
+          }
+          for (int u = 0; u < tile.size; ++u) g[u] = tile.get(upstream, u), of_alpha[u] = of_beta[u] = Vec{};
+          for (int k = depth - 1; k >= 0; --k) {
+            for (int u = 0; u < tile.size; ++u) {
+              const Vec normalised = load(history + (k * tile.size + u) * kLanes);
+              const Vec passed = relu_backward(g[u], affine_relu(normalised, gain[u], shift[u]));
+              of_alpha[u] += passed * normalised, of_beta[u] += passed;
+              g[u] = through_normalise(k, phase, rounded(passed * gain[u]), normalised);
+            }
+          }
+          for (int u = 0; u < tile.size; ++u)
+            tile.put(targets[0], u, g[u]), tile.put(targets[1], u, of_alpha[u]), tile.put(targets[2], u, of_beta[u]);
+        });
+      }
+      for (int i = 0; i < 3; ++i) outputs[i].commit(begin, count, targets[i]);
+    });
+  }
+
+ private:
+  LOWLIGHT_INLINE Vec through_normalise(int k, int64_t phase, Vec g, Vec normalised) const {
+    const int64_t at = k * units.period + phase;
+    return normalise_backward(g, normalised, load(mean_plain_ + at), load(mean_product_ + at), scale(k, phase));
+  }
+
+  Exchange<GradientSums>* exchange_;
+  int turn_ = 0;
+  Buffer<double> lane_plain_, lane_product_;
+  Buffer<GradientSums> sums_;
+  Buffer<float> mean_plain_, mean_product_, history_;
+};
+
+// `carry` is a float32 map laid out as `grad_x`, and may be `grad_x` itself. One step does not use it.
+inline void norm_affine_backward(int threads, View grad, View x, View alpha, View beta, int steps, float eps,
+                                 Address mean, Address var, Address depth, View carry, View grad_x, View grad_alpha,
+                                 View grad_beta) {
+  const Loop loop(x, alpha, beta, steps, eps, mean, var, depth);
+  const Units units(grad_x);
+  threads = loop.useful(threads);
+  Exchange<GradientSums> exchange(units, threads);
+  const auto run = [&](BackwardWorker& worker) {
+    worker.load_statistics();
+    for (int k = loop.depth[worker.n] - 1; k >= 0; --k) worker.find_sums(k, grad, carry);
+    worker.write_gradients(grad, grad_x, grad_alpha, grad_beta);
+  };
+  for_units<BackwardWorker>(threads, units, run, loop, &exchange);
+}
+
+}  // namespace lowlight::LOWLIGHT_ISA

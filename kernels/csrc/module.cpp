@@ -1,0 +1,86 @@
+// lowlight.kernels._native. Python has checked every argument and allocated every output.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#if __has_include(<pthread.h>)
+#include <pthread.h>
+#endif
+
+#include "cpu/kernels.h"
+#include "view_caster.h"
+
+namespace py = pybind11;
+using lowlight::CpuKernels;
+
+void bind_cuda(py::module_& module);
+
+namespace {
+
+// Best last.
+std::vector<const CpuKernels*> supported_kernels() {
+  std::vector<const CpuKernels*> supported{&lowlight::baseline::kernels};
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) supported.push_back(&lowlight::avx2::kernels);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl"))
+    supported.push_back(&lowlight::avx512::kernels);
+#endif
+  return supported;
+}
+
+std::atomic<const CpuKernels*> active;
+
+// OpenMP's threads do not survive a fork, and a child that waited for them would hang.
+bool forked = false;
+
+template <class... Arguments>
+void bind_kernel(py::module_& module, const char* name, void (*CpuKernels::*kernel)(int, Arguments...)) {
+  module.def(
+      name,
+      [kernel](int threads, Arguments... arguments) { (active.load()->*kernel)(forked ? 1 : threads, arguments...); },
+      py::call_guard<py::gil_scoped_release>());
+}
+
+void bind_cpu(py::module_& module) {
+  active = supported_kernels().back();
+#if __has_include(<pthread.h>)
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+#endif
+  module.attr("threaded") = active.load()->threaded;
+  module.def("instruction_set", [] { return active.load()->instruction_set; });
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const CpuKernels* kernels : supported_kernels()) names.push_back(kernels->instruction_set);
+    return names;
+  });
+  module.def("use_instruction_set", [](const std::string& name) {
+    for (const CpuKernels* kernels : supported_kernels())
+      if (name == kernels->instruction_set) return active.store(kernels);
+    throw py::value_error("this CPU does not have " + name);
+  });
+  bind_kernel(module, "curve_forward", &CpuKernels::curve_forward);
+  bind_kernel(module, "curve_backward", &CpuKernels::curve_backward);
+  bind_kernel(module, "norm_affine_forward", &CpuKernels::norm_affine_forward);
+  bind_kernel(module, "norm_affine_replay", &CpuKernels::norm_affine_replay);
+  bind_kernel(module, "norm_affine_backward", &CpuKernels::norm_affine_backward);
+  bind_kernel(module, "plane_statistics_forward", &CpuKernels::plane_statistics_forward);
+  bind_kernel(module, "plane_statistics_backward", &CpuKernels::plane_statistics_backward);
+  bind_kernel(module, "ssim_forward", &CpuKernels::ssim_forward);
+  bind_kernel(module, "ssim_backward", &CpuKernels::ssim_backward);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  py::module_ cpu = module.def_submodule("cpu");
+  bind_cpu(cpu);
+#ifdef LOWLIGHT_WITH_CUDA
+  py::module_ cuda = module.def_submodule("cuda");
+  bind_cuda(cuda);
+#endif
+  module.attr("has_cuda") = py::hasattr(module, "cuda");
+}

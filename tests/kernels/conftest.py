@@ -1,0 +1,196 @@
+"""Runs each kernel test on every backend that this machine has. Without a GPU, Triton runs in its interpreter."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from lowlight.kernels import memory, use_backend
+from lowlight.kernels.backends import why_unavailable
+
+GPU = torch.cuda.is_available()
+if not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+# The error allowed in a tensor, as a share of its largest value. Half types are rounded once, on the way out.
+TOLERANCES = {torch.float32: 3e-5, torch.float16: 1.5e-3, torch.bfloat16: 1e-2}
+
+
+def _cropped(x, layout):
+    height, width = x.shape[2:]
+    whole = x.new_full((*x.shape[:2], height + 2, width + 3), torch.nan).contiguous(memory_format=layout)
+    return whole[:, :, 1 : height + 1, 1 : width + 1].copy_(x)
+
+
+def _channel_slice(x):
+    whole = torch.cat([x.new_full(x.shape, torch.nan)[:, :1], x], 1)
+    return whole.contiguous(memory_format=torch.channels_last)[:, 1:]
+
+
+# Each gives a tensor other strides. The gaps hold NaN, so reading one shows. The last two also change the values.
+LAYOUTS = {
+    "nchw": lambda x: x.contiguous(),
+    "channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "channels_first": lambda x: x.transpose(0, 1).contiguous().transpose(0, 1),
+    "cropped": lambda x: _cropped(x, torch.contiguous_format),
+    "cropped_channels_last": lambda x: _cropped(x, torch.channels_last),
+    "channel_slice": _channel_slice,
+    "every_other": lambda x: torch.stack([x, torch.full_like(x, torch.nan)], -1)[..., 0],
+    "misaligned": lambda x: torch.cat([x.new_full((1,), torch.nan), x.flatten()])[1:].view(x.shape),
+    "expanded_batch": lambda x: x[:1].expand(x.shape),
+    "expanded_rows": lambda x: x[:, :, :1].expand(x.shape),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: tuple[int, ...]
+    dtype: torch.dtype = torch.float32
+    layouts: tuple[str, ...] = ("nchw",)  # of the arguments, in turn
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    device: str
+    instruction_set: str | None = None
+
+    Case = Case
+
+    def __str__(self):
+        return f"{self.backend}-{self.instruction_set or ('interpreter' if self.interpreted else self.device)}"
+
+    @property
+    def interpreted(self):
+        return (self.backend, self.device) == ("triton", "cpu")
+
+    @contextmanager
+    def active(self):
+        if self.instruction_set:
+            best = extension.cpu.instruction_set()
+            extension.cpu.use_instruction_set(self.instruction_set)
+        try:
+            with use_backend(self.backend):
+                yield self
+        finally:
+            if self.instruction_set:
+                extension.cpu.use_instruction_set(best)
+
+    def for_cases(self, check, smallest=1, **strategies):
+        """Call `check(case, **drawn)` over shapes, strides and dtypes."""
+        # Triton is slow to interpret, and compiles a kernel for most new cases.
+        examples, longest = (10, 14) if self.backend == "triton" else (40, 45)
+        sides = st.integers(smallest, smallest + longest)
+        shapes = st.tuples(st.integers(1, 3), st.sampled_from([3, 1, 2, 4, 5, 16, 24]), sides, sides)
+        layouts = st.sampled_from(list(LAYOUTS))
+        layouts = st.tuples(layouts) | st.tuples(layouts, layouts, layouts, layouts)
+        cases = st.builds(Case, shapes, st.sampled_from(list(TOLERANCES)), layouts, st.integers(0, 2**31))
+        options = {"deadline": None, "derandomize": True, "suppress_health_check": list(HealthCheck)}
+        settings(max_examples=examples, **options)(given(case=cases, **strategies)(check))()
+
+    def place(self, case, *tensors, first=0):
+        """The tensors on this device, with the case's dtype and strides."""
+        layouts = (case.layouts[index % len(case.layouts)] for index in range(first, first + len(tensors)))
+        return [LAYOUTS[layout](x.to(self.device, case.dtype)) for x, layout in zip(tensors, layouts, strict=True)]
+
+    def assert_matches_float64(self, function, case, upstream=None, **inputs):
+        """Compare the values of `function` and each of its gradients with those of the reference in float64."""
+
+        def evaluate(tensors, grads=None):
+            leaves = [x.detach().requires_grad_() for x in tensors]
+            outputs = function(*leaves)
+            outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+            grads = grads or [(upstream or random_grad)(output) for output in outputs]
+            gradients = torch.autograd.grad(outputs, leaves, [g.to(y) for g, y in zip(grads, outputs, strict=True)])
+            named = {f"output {index}": output.detach() for index, output in enumerate(outputs)}
+            return named | {f"gradient of {name}": g for name, g in zip(inputs, gradients, strict=True)}, grads
+
+        def random_grad(output):
+            grad = torch.randn(output.shape)
+            return self.place(case, grad, first=len(inputs))[0] if grad.ndim == 4 else grad.to(case.dtype)
+
+        actual, grads = evaluate(inputs.values())
+        with use_backend("reference"):
+            exact, _ = evaluate([x.double() for x in inputs.values()], grads)
+            single, _ = evaluate([x.float().cpu().to(x.device) for x in inputs.values()], grads)
+        for name, value in actual.items():
+            assert value.shape == exact[name].shape, name
+            # Some inputs, such as a plane of two pixels, are too much for float32 however it is used.
+            rounding = (single[name] - exact[name]).abs().max()
+            allowed = TOLERANCES[value.dtype] * exact[name].abs().max() + 8 * rounding + 1e-7
+            representable = exact[name].abs() < 0.99 * torch.finfo(value.dtype).max
+            error = torch.where(representable, value - exact[name], 0).abs().max()
+            assert exact[name].isfinite().all(), name
+            assert error <= allowed, f"{name} is off by {error:.3g}; {allowed:.3g} is allowed"
+
+
+TARGETS = []
+if not why_unavailable("cpu"):
+    from lowlight.kernels.native import extension
+
+    TARGETS += [Target("cpu", "cpu", name) for name in reversed(extension.cpu.instruction_sets())]
+TARGETS += [Target(name, "cuda" if GPU else "cpu") for name in ("triton", "cuda") if not why_unavailable(name)]
+FUSED = [target for target in TARGETS if target.backend != "cpu" or target is TARGETS[0]]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "huge: takes over 2^31 elements and 18 GB; runs if LOWLIGHT_TEST_HUGE is set")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def poisoned(monkeypatch):
+    """Fills fresh buffers with NaN, so that an element which no kernel writes cannot pass by luck."""
+
+    def poisoning(allocate):
+        def allocate_poisoned(*arguments, **options):
+            fresh = allocate(*arguments, **options)
+            if isinstance(fresh, torch.UntypedStorage):
+                return fresh.fill_(0xFF)
+            if type(fresh) is torch.Tensor and fresh.dtype in (*TOLERANCES, torch.int32):
+                fresh.detach().fill_(torch.nan if fresh.is_floating_point() else -1)
+            return fresh
+
+        return allocate_poisoned
+
+    for owner, name in [(torch, "empty"), (torch, "empty_like"), (torch.Tensor, "new_empty"), (memory, "storage")]:
+        monkeypatch.setattr(owner, name, poisoning(getattr(owner, name)))
+
+
+@pytest.fixture(params=TARGETS, ids=str)
+def target(request, poisoned):
+    """Each fused backend, the CPU's once for each instruction set."""
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture(params=[Target("reference", "cpu"), *FUSED], ids=str)
+def any_target(request, poisoned):
+    """The reference too."""
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture(params=FUSED, ids=str)
+def plain_target(request):
+    """Each fused backend, with torch left unpatched for its compiler."""
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture
+def threads():
+    """Sets torch's thread count for one test."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
