@@ -1,19 +1,20 @@
 """The weighted sum of losses that a recipe's `train.losses` describes."""
 
-import inspect
-from collections.abc import Mapping
-from contextlib import nullcontext
-from typing import Any, NamedTuple, get_type_hints
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from inspect import signature
+from typing import Any, NamedTuple
 
 import torch
-from pydantic import ConfigDict, NonNegativeFloat, TypeAdapter, ValidationError
+from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ..common.errors import LowlightError, unknown
+from ..common.schema import checked_value
 from .base import LOSSES, Loss
 
 _SHARED_OPTIONS = {"weight": NonNegativeFloat, "node": str | None, "loss": str}
-_STRICT = ConfigDict(strict=True, allow_inf_nan=False)
+Terms = Mapping[str, float | Mapping[str, Any]]
 
 
 class _Term(NamedTuple):
@@ -35,11 +36,9 @@ class Objective(nn.Module):
     (3.5, 0.25)
     """
 
-    def __init__(self, terms: Mapping[str, float | Mapping[str, Any]]) -> None:
+    def __init__(self, terms: Terms) -> None:
         super().__init__()
-        self.terms = [term for name, options in terms.items() if (term := _build(name, options))]
-        if not self.terms:
-            raise LowlightError("train.losses needs at least one loss with a weight above 0")
+        self.terms = [_build(name, **options) for name, options in _checked_terms(terms).items()]
         self.losses = nn.ModuleList(term.loss for term in self.terms)
         self.nodes = tuple(dict.fromkeys(term.node for term in self.terms if term.node))
         self.needs_reference = any(term.loss.against == "reference" for term in self.terms)
@@ -67,33 +66,45 @@ class Objective(nn.Module):
         return sum(weighted[1:], weighted[0]), parts
 
 
-def _build(name: str, entry: float | Mapping[str, Any]) -> _Term | None:
-    options = dict(entry) if isinstance(entry, Mapping) else {"weight": entry}
-    kind = str(options.get("loss", name))
-    if kind not in LOSSES:
-        raise LowlightError(f"train.losses: {unknown('loss', kind, LOSSES)}")
-    loss = LOSSES[kind]
-    try:
-        _check_options(loss, options)
-        weight, node = options.pop("weight", 1.0), options.pop("node", None)
-        options.pop("loss", None)
-        return _Term(name, loss(**options), weight, node) if weight else None
-    except LowlightError as error:
-        raise LowlightError(f"train.losses.{name}: {error}") from error
+def check_terms(terms: Terms) -> None:
+    """Refuse what `Objective` would refuse for its names and options, without loading any weights."""
+    _checked_terms(terms)
 
 
-def _check_options(loss: type[Loss], options: Mapping[str, Any]) -> None:
-    own = {} if loss.__init__ is nn.Module.__init__ else inspect.signature(loss).parameters
-    hints = get_type_hints(loss.__init__, include_extras=True) if own else {}
-    types = {name: hints.get(name, Any) for name in own} | _SHARED_OPTIONS
-    for name, value in options.items():
+def _checked_terms(terms: Terms) -> dict[str, dict[str, Any]]:
+    checked = {}
+    for name, entry in terms.items():
+        given = dict(entry) if isinstance(entry, Mapping) else {"weight": entry}
+        with _blamed(name):
+            checked[name] = _checked_options({"loss": name, "weight": 1.0, "node": None} | given)
+    if used := {name: options for name, options in checked.items() if options["weight"]}:
+        return used
+    raise LowlightError("train.losses needs at least one loss with a weight above 0")
+
+
+def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    if str(options["loss"]) not in LOSSES:
+        raise LowlightError(unknown("loss", options["loss"], LOSSES))
+    loss = LOSSES[options["loss"]]
+    own = {} if loss.__init__ is nn.Module.__init__ else signature(loss, eval_str=True).parameters
+    types = {name: Any if p.annotation is p.empty else p.annotation for name, p in own.items()} | _SHARED_OPTIONS
+    for name in options:
         if name not in types:
             raise LowlightError(unknown("option", name, types))
-        try:
-            TypeAdapter(types[name], config=_STRICT).validate_python(value)
-        except ValidationError as error:
-            reasons = " or ".join(dict.fromkeys(problem["msg"].removeprefix("Input ") for problem in error.errors()))
-            raise LowlightError(f"{name} {reasons}, not {value!r}") from error
     for name, parameter in own.items():
         if parameter.default is parameter.empty and name not in options:
             raise LowlightError(f"option {name!r} is required")
+    return {name: checked_value(name, value, types[name]) for name, value in options.items()}
+
+
+def _build(name: str, /, loss: str, weight: float, node: str | None, **options: Any) -> _Term:
+    with _blamed(name):
+        return _Term(name, LOSSES[loss](**options), weight, node)
+
+
+@contextmanager
+def _blamed(name: str) -> Iterator[None]:
+    try:
+        yield
+    except LowlightError as error:
+        raise LowlightError(f"train.losses.{name}: {error}") from error

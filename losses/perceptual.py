@@ -1,16 +1,16 @@
 """Distance between deep features."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional as F
 
 from .base import Loss, register_loss
 from .vgg import VGGFeatures
 
-Layers = str | Annotated[list[str], Field(min_length=1)] | Annotated[dict[str, PositiveFloat], Field(min_length=1)]
+Layers = str | list[str] | dict[str, PositiveFloat]
 
 
 @register_loss("perceptual")

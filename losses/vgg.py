@@ -31,6 +31,8 @@ class VGGFeatures(nn.Module):
     def __init__(self, network: str, layers: Collection[str], weights: str | None = None) -> None:
         super().__init__()
         names = list(layer_names(network))
+        if not layers:
+            raise LowlightError("layers must name at least one layer")
         for layer in layers:
             if layer not in names:
                 raise LowlightError(unknown(f"{network} layer", layer, names))

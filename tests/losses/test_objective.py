@@ -3,6 +3,7 @@ import torch
 
 from lowlight import LowlightError
 from lowlight.losses import LOSSES, Loss, Objective, register_loss
+from lowlight.losses.objective import check_terms
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 
@@ -74,21 +75,27 @@ def test_a_node_is_not_broadcast_against_the_reference():
         ({"color": 1}, "did you mean 'colour'"),
         ({"l1": {"wieght": 1}}, "train.losses.l1: .*did you mean 'weight'"),
         ({"exposure": {"weight": 0, "levl": 0.5}}, "did you mean 'level'"),
-        ({"exposure": {"level": 128}}, "level should be less than or equal to 1"),
-        ({"spatial": {"patch": 2.5}}, "patch should be a valid integer"),
+        ({"exposure": {"level": 128}}, "level: expected less than or equal to 1"),
+        ({"spatial": {"patch": 2.5}}, "patch: expected a valid integer"),
         ({"spatial": {"against": "low"}}, "'reference' or 'input'"),
-        ({"l1": -1}, "weight should be greater"),
-        ({"l1": True}, "weight should be a valid number"),
+        ({"l1": -1}, "weight: expected greater"),
+        ({"l1": True}, "weight: expected a valid number"),
         ({"l1": float("inf")}, "finite"),
         ({"l1": 0}, "at least one loss"),
         ({"perceptual": {"layers": "relu3_4"}}, "unknown vgg16 layer 'relu3_4'"),
-        ({"perceptual": {"layers": []}}, "at least 1 item"),
+        ({"perceptual": {"layers": []}}, "at least one layer"),
         ({"perceptual": {"weights": "gone.safetensors"}}, "gone.safetensors: no such file"),
     ],
 )
 def test_mistakes_are_named(terms, message):
     with pytest.raises(LowlightError, match=message):
         Objective(terms)
+
+
+def test_terms_can_be_checked_without_loading_weights():
+    check_terms({"perceptual": {"weights": "not here yet.safetensors"}})
+    with pytest.raises(LowlightError, match="did you mean 'network'"):
+        check_terms({"perceptual": {"netwrok": "vgg19"}})
 
 
 def test_a_users_loss(monkeypatch):
