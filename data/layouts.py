@@ -58,16 +58,7 @@ def find_samples(root: str | Path, split: Split) -> list[Sample]:
 
     A folder with no named splits serves as either. Files without a partner are left out and logged as a warning.
     """
-    root = Path(root)
-    if split not in ("train", "test"):
-        raise LowlightError(unknown("split", split, ("train", "test")))
-    listings = list_splits(root)
-    listing = listings.get(split) or listings.get("all")
-    if listing is None:
-        raise LowlightError(
-            f"{root} has no {split} split, only {' and '.join(listings)}; "
-            "to use one of those regardless, name that split's own folder"
-        )
+    listing = list_split(Path(root), split)
     if listing.ambiguous:
         raise LowlightError(f"cannot tell which file to pair: {abridge(listing.ambiguous[0])} have the same name")
     if not listing.samples:
@@ -77,6 +68,19 @@ def find_samples(root: str | Path, split: Split) -> list[Sample]:
             "warning: left out %d orphans with no partner: %s", len(listing.orphans), abridge(listing.orphans)
         )
     return listing.samples
+
+
+def list_split(root: Path, split: Split) -> Listing:
+    if split not in ("train", "test"):
+        raise LowlightError(unknown("split", split, ("train", "test")))
+    listings = list_splits(root)
+    listing = listings.get(split) or listings.get("all")
+    if listing is None:
+        raise LowlightError(
+            f"{root} has no {split} split, only {' and '.join(listings)}; "
+            "to use one of those regardless, name that split's own folder"
+        )
+    return listing
 
 
 def list_splits(root: Path) -> dict[str, Listing]:
@@ -101,7 +105,7 @@ def list_photos(root: Path) -> list[Path]:
     """Every photo under `root`, in natural order. Links are followed; hidden files and folders are not entered."""
     if not root.is_dir():
         raise LowlightError(f"{root}: " + ("not a folder" if root.exists() else "no such folder"))
-    if photos := sorted(_walk(root, frozenset()), key=_natural_order):
+    if photos := sorted(_walk(root, frozenset()), key=natural_order):
         return photos
     raise LowlightError(f"{root}: the folder holds no photos")
 
@@ -130,7 +134,7 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield from _walk(path, ancestors | {real})
 
 
-def _natural_order(path: Path) -> tuple[list[str | int], str]:
+def natural_order(path: Path) -> tuple[list[str | int], str]:
     pieces = re.split(r"(\d+)", path.as_posix().casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path.as_posix()
 

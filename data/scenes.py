@@ -14,6 +14,7 @@ from ..common.errors import LowlightError
 from ..media.photos import read_rgb
 from .layouts import Sample
 
+LUMA = (0.299, 0.587, 0.114)  # BT.601, the part of a picture that JPEG and WebP keep best
 SIDE = 32
 # Among LOL's references, other exposures of a view score over 0.85 and rearranged still lifes 0.6 to 0.85.
 SAME_SCENE = 0.6
@@ -23,7 +24,7 @@ _ROWS_AT_ONCE = 512
 
 def thumbnail(photo: np.ndarray) -> np.ndarray:
     """An (H, W, 3) integer photo as a grey SIDE x SIDE picture in [0, 1]."""
-    grey = photo @ np.full(3, 1 / (3 * np.iinfo(photo.dtype).max), np.float32)
+    grey = photo @ (np.array(LUMA, np.float32) / np.iinfo(photo.dtype).max)
     return np.asarray(Image.fromarray(grey).resize((SIDE, SIDE), Image.Resampling.BOX))
 
 
@@ -73,5 +74,6 @@ def split_by_scene(samples: Sequence[Sample], fraction: float) -> tuple[list[Sam
     for scene in scenes:
         if len(held) + len(scene) <= wanted:
             held.update(scene)
-    held = held or set(min(scenes, key=len))
+    smallest = min(scenes, key=len)
+    held = held or set(smallest)
     return [s for s in samples if s not in held], [s for s in samples if s in held]
