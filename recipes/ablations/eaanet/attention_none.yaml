@@ -1,0 +1,5 @@
+description: EAANet without dual attention
+extends: eaanet
+
+params:
+  attention: null

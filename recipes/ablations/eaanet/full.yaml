@@ -1,0 +1,2 @@
+description: EAANet, the whole model
+extends: eaanet

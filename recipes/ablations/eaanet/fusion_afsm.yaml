@@ -1,0 +1,5 @@
+description: EAANet with AFSM for AFAB
+extends: eaanet
+
+nodes:
+  fusion: {block: afsm}

@@ -1,0 +1,5 @@
+description: EAANet with ASFF for AFAB
+extends: eaanet
+
+nodes:
+  fusion: {block: asff}

@@ -1,0 +1,6 @@
+description: EAANet without AFAB, so that the finest level alone gives the output
+extends: eaanet
+
+nodes:
+  coarse_full: null
+  fusion: null

@@ -1,0 +1,6 @@
+description: MSF-ACA's model A, the baseline with LG-IFFB
+extends: msf_aca
+
+nodes:
+  contrast: null
+  residual: null
