@@ -1,1 +1,1 @@
-"""Benchmarks."""
+"""Times the kernels, inference and training beside their rivals and against the machine's floors."""

@@ -1,0 +1,91 @@
+"""`reparameterize(model)(x)` beside the same network in eager PyTorch, torch.compile, ONNX Runtime and OpenVINO."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..blocks import reparameterize
+from ..blocks.statistics import MEASURED, Recorder, Source, statistics_from
+from ..kernels import Trace, use_backend
+from ..models import create_model
+from ..models.summary import summarize
+from ..models.zoo import shipped_weights
+from . import runtimes
+from .cases import LAYOUTS, Case, Run, Work, compiled, warmed, within
+from .plain import OnDemand, at_fixed_depth
+
+MODES = ("forward",)
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys(["msf_aca", "eaanet", "lumen", "zero_dce", *shipped_weights()]))
+
+
+def shapes(name: str, device: torch.device) -> dict[str, tuple[int, ...]]:
+    large = (2160, 3840) if device.type == "cuda" and name.startswith("lumen") else (1080, 1920)
+    return {"small": (1, 3, 64, 64), "paper": (1, 3, 400, 600), "odd": (1, 3, 683, 1021), "large": (1, 3, *large)}
+
+
+def contenders(case: Case) -> list[str]:
+    in_float32_on_cpu = case.device.type == "cpu" and case.dtype in (None, torch.float32)
+    return ["lowlight", "eager", "compile", *(("onnxruntime", "openvino") if in_float32_on_cpu else ())]
+
+
+def _folded(name: str) -> Any:
+    torch.manual_seed(0)
+    return reparameterize(create_model(name, pretrained=name in shipped_weights()))
+
+
+def dark_scene(shape: tuple[int, ...]) -> Tensor:
+    """Smooth dark shapes under noise, since the depth at which a loop stops depends on the picture."""
+    generator = torch.Generator().manual_seed(0)
+    coarse = torch.rand(shape[0], 1, 9, 13, generator=generator) ** 2 * torch.tensor([[[0.2]], [[0.18]], [[0.15]]])
+    scene = F.interpolate(coarse, shape[2:], mode="bilinear")
+    return (scene + 0.01 * torch.randn(scene.shape, generator=generator)).clamp(0, 1)
+
+
+def work(case: Case) -> Work:
+    """Counted on two small images: a fixed part, and one that grows with the pixels."""
+    model, (batch, _, height, width) = _folded(case.name), case.shape
+    one, two = (sum(node.macs for node in summarize(model, 64, 64 * squares)) for squares in (1, 2))
+    return Work(macs=round(batch * (one + (two - one) * (height * width / 64**2 - 1))))
+
+
+@contextmanager
+def _inferring(backend: str, source: Source = MEASURED) -> Iterator[None]:
+    with torch.inference_mode(), use_backend(backend), statistics_from(source):
+        yield
+
+
+def prepare(case: Case, contender: str) -> list[Run]:
+    dtype = case.dtype or torch.float32
+    model, x = _folded(case.name).to(case.device, dtype), dark_scene(case.shape).to(case.device, dtype)
+    if contender == "lowlight":
+        return [within(partial(_inferring, "auto"), partial(model, x))]
+
+    recorder = Recorder()
+    with _inferring("auto", recorder):
+        model(x)
+    model = at_fixed_depth(model, [answer for answer in recorder.answers if isinstance(answer, Trace)])
+    if contender in ("onnxruntime", "openvino"):
+        with use_backend("reference"):
+            return [getattr(runtimes, contender)(model, x)]
+
+    runs = []
+    # Compiling is slow, and on a GPU channels_last is known to win.
+    for layout in LAYOUTS[:1] if contender == "compile" and x.is_cuda else LAYOUTS:
+        network, image = deepcopy(model).to(memory_format=layout), x.contiguous(memory_format=layout)  # type: ignore[call-overload]
+        if contender == "eager":
+            runs.append(within(partial(_inferring, "reference", OnDemand()), partial(network, image)))
+        else:
+            # Freezing lets it pack the weights and fuse activations into convolutions.
+            frozen = compiled(network, options={"freezing": True})
+            with torch._inductor.config.patch(freezing=True):
+                runs.append(warmed(within(partial(_inferring, "reference"), partial(frozen, image))))
+    return runs

@@ -1,0 +1,88 @@
+"""Time, peak memory and the machine's floors."""
+
+import ctypes
+import gc
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..kernels import memory
+from .cases import Run
+
+# A CUDA graph is captured on the fourth call, ours and torch.compile's alike.
+WARM_CALLS = {"cuda": 5}
+FEWEST_SAMPLES = 3
+
+
+class Floors(NamedTuple):
+    bytes_per_second: float  # read plus written, in a large copy
+    macs_per_second: float  # in a large matrix product
+
+
+def _clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def _sample(run: Run, device: torch.device, calls: int) -> float:
+    start = _clock(device)
+    for _ in range(calls):
+        run()
+    return (_clock(device) - start) / calls
+
+
+def median_seconds(run: Run, device: torch.device, budget: float) -> float:
+    """Of one call in the steady state, sampled for about `budget` seconds."""
+    guess = min(_sample(run, device, 1) for _ in range(WARM_CALLS.get(device.type, 1)))
+    calls = max(1, int(budget / 20 / guess))
+    samples: list[float] = []
+    while len(samples) < FEWEST_SAMPLES or sum(samples) * calls < budget:
+        samples.append(_sample(run, device, calls))
+    return statistics.median(samples)
+
+
+def _resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def with_peak_memory(run: Run, device: torch.device) -> tuple[Any, int | None]:
+    """One call's result, and the bytes that it needs beyond its inputs; None where the system does not tell."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        return run(), torch.cuda.max_memory_allocated(device) - before
+    if sys.platform != "linux":
+        return run(), None
+    memory.release_idle()
+    try:
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    except (AttributeError, OSError):
+        return run(), None
+    before = _resident("VmRSS")
+    return run(), max(0, _resident("VmHWM") - before)
+
+
+def measure_floors(device: torch.device, dtype: torch.dtype, budget: float) -> Floors:
+    source = torch.ones(1 << (28 if device.type == "cuda" else 26), device=device)
+    target = torch.empty_like(source)
+    side = 4096 if device.type == "cuda" else 1024
+    matrix = torch.rand(side, side, device=device, dtype=dtype)
+    copying = median_seconds(lambda: torch.mul(source, 1.0, out=target), device, budget)
+    copying = min(copying, median_seconds(lambda: target.copy_(source), device, budget))
+    multiplying = median_seconds(lambda: matrix @ matrix, device, budget)
+    # The same product as a convolution goes to another library, which may be the faster one.
+    image, weight = matrix[None, None].permute(0, 3, 1, 2), matrix[:, :, None, None]
+    if image.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, [0, 0], [1, 1], [1, 1], 1, list(image.shape))
+        arguments = (image, packed, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
+        convolve = torch.ops.mkldnn._convolution_pointwise
+        multiplying = min(multiplying, median_seconds(lambda: convolve(*arguments), device, budget))
+    return Floors(2 * source.nbytes / copying, side**3 / multiplying)

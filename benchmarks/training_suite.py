@@ -1,0 +1,98 @@
+"""A whole training step, with the recipe's losses and optimiser, beside the eager and the compiled reference."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import nn
+
+from ..kernels import use_backend
+from ..losses import Objective
+from ..losses.vgg import WIDTHS, layer_names
+from ..models import find_recipe
+from ..models.network import build_network
+from ..training.learner import Learner
+from ..training.ranks import Ranks
+from ..training.replay import Replay
+from .cases import LAYOUTS, Case, Run, Work, compiled, warmed, within
+from .inference_suite import dark_scene
+
+MODES = ("step", "perceptual")
+_PAPERS = {"msf_aca": (1, 3, 256, 256), "eaanet": (16, 3, 96, 96), "lumen": (8, 3, 192, 192)}
+
+
+def names() -> list[str]:
+    return list(_PAPERS)
+
+
+def shapes(name: str, device: torch.device) -> dict[str, tuple[int, ...]]:
+    paper = _PAPERS.get(name, (8, 3, 128, 128))
+    return {"small": (1, 3, 64, 64), "paper": paper, "odd": (3, 3, 101, 147), "large": (2, 3, 400, 600)}
+
+
+def contenders(case: Case) -> list[str]:
+    return ["lowlight", "eager", "compile"]
+
+
+def work(case: Case) -> Work:
+    return Work()
+
+
+def _random_vgg(network: str, path: Path) -> str:
+    """Its values do not change its speed, so nothing is downloaded."""
+    weights, channels = {}, 3
+    for index, name in enumerate(layer_names(network)):
+        if name.startswith("conv"):
+            width = WIDTHS[int(name[4]) - 1]
+            weights[f"features.{index}.weight"] = nn.init.kaiming_uniform_(torch.empty(width, channels, 3, 3))
+            weights[f"features.{index}.bias"] = torch.zeros(width)
+            channels = width
+    save_file(weights, path)
+    return str(path)
+
+
+def _objective(terms: dict[str, Any], perceptual: bool) -> Objective:
+    others = {name: options for name, options in terms.items() if name != "perceptual"}
+    if not perceptual:
+        return Objective(others)
+    options = terms.get("perceptual", 0.01)
+    options = options if isinstance(options, dict) else {"weight": options}
+    with TemporaryDirectory() as folder:
+        weights = _random_vgg(options.get("network", "vgg16"), Path(folder, "vgg.safetensors"))
+        return Objective(others | {"perceptual": options | {"weights": weights}})
+
+
+def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
+    overrides = [f"train.precision={str(case.dtype).removeprefix('torch.')}"] if case.dtype else []
+    # The reference cannot skip steps, so nobody stops early.
+    recipe = find_recipe(case.name, overrides + ["params.threshold=null"] * (case.name == "msf_aca"))
+    torch.manual_seed(0)
+    objective = _objective(recipe.train.losses, case.mode == "perceptual")
+    learner = Learner(build_network(recipe), objective, recipe.train, case.device, Ranks())
+    if layout != torch.channels_last:
+        learner.model.to(memory_format=layout)  # type: ignore[call-overload]
+        learner.optimizer.state.clear()
+    on_gpu = case.device.type == "cuda"
+    if contender == "compile":
+        for module, method in ((learner.model, "trace"), (objective, "forward")):
+            setattr(module, method, compiled(getattr(module, method), mode="reduce-overhead" if on_gpu else None))
+    low = dark_scene(case.shape).to(case.device).contiguous(memory_format=layout)
+    high, replay = low**0.4, Replay(case.device, capture=contender == "lowlight")
+
+    def step() -> None:
+        if contender == "compile":
+            torch.compiler.cudagraph_mark_step_begin()
+        learner.prepare(0)
+        replay(lambda _: learner.update(low, high), [])
+
+    run = within(partial(use_backend, "auto" if contender == "lowlight" else "reference"), step)
+    run = within(partial(torch.backends.cudnn.flags, enabled=True, benchmark=True), run) if on_gpu else run
+    return warmed(run) if contender == "compile" else run
+
+
+def prepare(case: Case, contender: str) -> list[Run]:
+    tries_both = contender == "eager" or (contender == "compile" and case.device.type == "cpu")
+    return [_step(case, contender, layout) for layout in (LAYOUTS if tries_both else LAYOUTS[:1])]

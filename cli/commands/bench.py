@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ...common.errors import LowlightError, require
+from ...common.files import write_text
+from ..options import Device, Plugins
+from ..tables import print_table
+
+_SELECTORS = (
+    "A suite (kernels, inference, training or all), then any of its cases, shapes, modes and dtypes to keep to, as in "
+    "kernels:loop,curve:large:backward or inference:lumen:1x3x720x1280.  [default: a few quick cases]"
+)
+
+
+def command(
+    selectors: Annotated[list[str] | None, typer.Argument(help=_SELECTORS)] = None,
+    rivals: Annotated[
+        str | None, typer.Option(help="Some of eager,compile,onnxruntime,openvino, or none.  [default: all installed]")
+    ] = None,
+    seconds: Annotated[float, typer.Option(min=0.001, max=600, help="How long to sample each contender.")] = 0.5,
+    jobs: Annotated[int, typer.Option(min=0, max=256, help="Compile the rivals first, in this many processes.")] = 0,
+    limit: Annotated[float | None, typer.Option(min=0, help="Seconds after which --jobs gives up on the rest.")] = None,
+    warm: Annotated[bool, typer.Option("--warm", help="Only fill the compile caches, for a later run.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Keep JSON here, after every case.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the ratios in a .png, .svg or .pdf file.")] = None,
+    device: Device = None,
+    plugins: Plugins = None,
+) -> None:
+    """Time kernels, inference and training steps beside eager PyTorch, torch.compile and other runtimes."""
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise LowlightError(f"{plot}: the plot needs a file name that ends in .png, .svg or .pdf")
+    if limit is not None and not jobs:
+        raise LowlightError("--limit needs --jobs")
+    if plot:
+        require("matplotlib", "bench")
+    from ...benchmarks import report, runner
+    from ...benchmarks.cases import OURS
+    from ...benchmarks.selection import select
+    from ...common.devices import choose_device
+
+    chosen = choose_device(device)
+    cases, others = select(selectors or (), chosen), runner.choose_rivals(rivals)
+    if warm:
+        runner.warm_caches(cases, others)
+        return
+    machine, failed = runner.describe_machine(chosen), False
+    results: list[dict[str, Any]] = []
+    document = {"machine": machine, "results": results}
+    for result in runner.run_cases(cases, others, seconds, jobs, limit):
+        results.append(result)
+        times = ", ".join(f"{name} {row['ms']:.3f}" for name, row in result["contenders"].items() if "ms" in row)
+        typer.echo(f"[{len(results)}/{len(cases)}] {report.title(result)}: {times} ms", err=True)
+        for name, row in result["contenders"].items():
+            if "error" in row:
+                typer.echo(f"  {name} failed: {row['error']}", err=True)
+                failed |= name in OURS
+        if output:
+            write_text(output, json.dumps(document, indent=2))
+
+    heading = f"{machine['device']}, {machine['threads']} threads, torch {machine['versions']['torch']}"
+    if as_json:
+        typer.echo(json.dumps(document, indent=2))
+    else:
+        typer.echo(heading)
+        print_table(report.HEADER, [row for result in results for row in report.rows(result)], 2)
+    if plot:
+        report.plot(results, heading, plot)
+    if failed:
+        raise typer.Exit(1)
