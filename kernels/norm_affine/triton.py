@@ -1,0 +1,388 @@
+"""Normalise-affine in Triton.
+
+Each step needs statistics of whole planes, so it is one pass over the maps. A pass recomputes the steps before it
+from the inputs: that moves fewer bytes than storing them would, and nothing is rounded between steps.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..triton_common import (
+    OPTIONS,
+    Place,
+    Tuning,
+    add_sample,
+    kernel,
+    launch,
+    launch_pointwise,
+    load,
+    locate,
+    plan,
+    plane_moments,
+    spot,
+    store,
+    store_moments,
+    store_partial,
+    zeros,
+)
+from .reference import Stop
+
+# One step waits on memory. The loop waits on arithmetic, and narrow loads give each thread fewer statistics to read.
+GATHER = {"step": Tuning(elements=16, occupancy=8), "loop": Tuning(elements=8, vector=2, occupancy=8)}
+APPLY = {"step": Tuning(elements=8), "loop": Tuning(elements=16, vector=2)}
+SUMS = {"step": Tuning(elements=8, occupancy=8), "loop": Tuning(elements=4, vector=2, occupancy=8)}
+GRADIENTS = {"step": Tuning(elements=8), "loop": Tuning(elements=4, vector=2)}
+HISTORY = 10  # steps that the backward keeps in registers
+_ONE_WARP = OPTIONS | {"num_warps": 1}
+
+
+def _form(steps: int) -> str:
+    return "step" if steps == 1 else "loop"
+
+
+def forward(
+    x: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    steps: int,
+    eps: float,
+    stop: Stop | None,
+    out: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    depth: Tensor,
+) -> None:
+    images, channels = x.shape[:2]
+    maps = (alpha, beta, x) if steps > 1 else (x, x, x)
+    cut = plan(GATHER[_form(steps)], *maps)
+    partials = mean.new_empty((images * channels, 3, cut.splits))
+    if stop is not None:
+        confidence, calm = mean.new_empty((images, steps)), depth.new_empty((images, steps))
+    for step in range(steps):
+        launch(_gather, cut, maps, mean, var, depth, steps, float(eps), step, partials, steps > 1)
+        _merge[(images * channels,)](partials, cut.splits, mean, var, depth, steps, channels, step, **OPTIONS)
+        if stop is not None:
+            rule = stop.weight, stop.bias, float(stop.threshold), min(stop.patience, steps)
+            _stop[(images,)](mean, var, depth, steps, channels, step, confidence, calm, *rule, **_ONE_WARP)
+    replay(x, alpha, beta, mean, var, depth, eps, out)
+
+
+def replay(
+    x: Tensor, alpha: Tensor, beta: Tensor, mean: Tensor, var: Tensor, depth: Tensor, eps: float, out: Tensor
+) -> None:
+    steps = mean.shape[1]
+    launch_pointwise(_apply, APPLY[_form(steps)], (x, alpha, beta, out), mean, var, depth, steps, float(eps))
+
+
+def backward(
+    grad: Tensor,
+    x: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    depth: Tensor,
+    eps: float,
+    grad_x: Tensor,
+    grad_alpha: Tensor,
+    grad_beta: Tensor,
+) -> None:
+    images, steps, channels = mean.shape
+    if steps > HISTORY:
+        _backward_in_runs(grad, x, alpha, beta, mean, var, depth, eps, grad_x, grad_alpha, grad_beta)
+        return
+    maps = grad, alpha, beta, x
+    cut = plan(SUMS[_form(steps)], *maps)
+    partials = mean.new_empty((images * channels, 2, cut.splits))
+    sums = mean.new_empty((images, steps, channels, 2))
+    tables = mean, var, sums, depth, steps, float(eps), 1 if steps == 1 else HISTORY
+    for step in reversed(range(steps)):
+        launch(_sums, cut, maps, *tables, step, partials)
+        torch.sum(partials.unflatten(0, (images, channels)), 3, out=sums[:, step])
+    launch_pointwise(_gradients, GRADIENTS[_form(steps)], (*maps, grad_alpha, grad_beta, grad_x), *tables)
+
+
+def _backward_in_runs(
+    grad: Tensor,
+    x: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    depth: Tensor,
+    eps: float,
+    *gradients: Tensor,
+) -> None:
+    """A long loop as a chain of short ones, joined in float32."""
+    grad, x, alpha, beta = (tensor.float() for tensor in (grad, x, alpha, beta))
+    start, run_alpha, run_beta = (torch.empty_like(gradients[0], dtype=torch.float32) for _ in range(3))
+    grad_alpha, grad_beta = torch.zeros_like(start), torch.zeros_like(start)
+    for first in reversed(range(0, mean.shape[1], HISTORY)):
+        replay(x, alpha, beta, mean, var, depth.clamp(max=first), eps, start)
+        run_mean, run_var = (table[:, first : first + HISTORY].contiguous() for table in (mean, var))
+        run_depth = (depth - first).clamp(0, HISTORY)
+        upstream, grad = grad, torch.empty_like(start)
+        backward(upstream, start, alpha, beta, run_mean, run_var, run_depth, eps, grad, run_alpha, run_beta)
+        grad_alpha += run_alpha
+        grad_beta += run_beta
+    for gradient, total in zip(gradients, (grad, grad_alpha, grad_beta), strict=True):
+        gradient.copy_(total)
+
+
+@triton.jit
+def _entries(place: Place, steps: tl.tensor) -> tl.tensor:
+    """Where step 0 of these planes lies in an (N, steps, C) table. Channels past the end repeat the last."""
+    return place.image * steps * place.channels + tl.minimum(place.channel, place.channels - 1)
+
+
+@triton.jit
+def _normalised(x: tl.tensor, mean: tl.tensor, var: tl.tensor, eps: tl.tensor, entry: tl.tensor) -> tuple[Any, ...]:
+    inverse_std = tl.rsqrt(tl.load(var + entry) + eps)
+    return (x - tl.load(mean + entry)) * inverse_std, inverse_std
+
+
+@triton.jit
+def _affine_relu(normalised: tl.tensor, gain: tl.tensor, beta: tl.tensor) -> tl.tensor:
+    # An explicit fma rounds alike in every kernel, so all passes agree on which elements the ReLU cut.
+    return tl.maximum(tl.fma(gain, normalised, beta), 0.0, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _advance(
+    x: tl.tensor, affine: tl.tuple, tables: tl.tuple, entry: tl.tensor, channels: tl.tensor, steps: tl.tensor
+) -> tl.tensor:
+    for step in range(steps):
+        normalised, _ = _normalised(x, tables[0], tables[1], tables[2], entry + step * channels)
+        x = _affine_relu(normalised, affine[0], affine[1])
+    return x
+
+
+@triton.jit
+def _unwind(
+    grad: tl.tensor,
+    x: tl.tensor,
+    affine: tl.tuple,
+    tables: tl.tuple,
+    entry: tl.tensor,
+    channels: tl.tensor,
+    steps: tl.tensor,
+    most: tl.constexpr,
+) -> tuple[Any, ...]:
+    """Go `steps` steps on from `x`, and bring `grad` back: the gradients of x, alpha and beta.
+
+    The recursion unrolls as it compiles, which keeps each step's values in registers.
+    """
+    grad_alpha = tl.zeros_like(x)
+    grad_beta = grad_alpha
+    if most > 0:  # noqa: SIM102 (decided at compile time, the next at run time)
+        if steps > 0:
+            mean, var, eps, sums = tables
+            normalised, inverse_std = _normalised(x, mean, var, eps, entry)
+            y = _affine_relu(normalised, affine[0], affine[1])
+            grad, grad_alpha, grad_beta = _unwind(
+                grad, y, affine, tables, entry + channels, channels, steps - 1, most - 1
+            )
+            # `y <= 0`, negated so that the compiler computes it again and does not hold `y` in a register.
+            grad = tl.where(tl.fma(-affine[0], normalised, -affine[1]) >= 0.0, 0.0, grad)
+            grad_alpha += grad * normalised
+            grad_beta += grad
+            mean_grad, mean_product = tl.load(sums + 2 * entry), tl.load(sums + 2 * entry + 1)
+            grad = (_product(grad, affine[0]) - mean_grad - normalised * mean_product) * inverse_std
+    return grad, grad_alpha, grad_beta
+
+
+@triton.jit
+def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """`a * b`, rounded before whatever follows, so that taking its own mean from it leaves exactly zero."""
+    return tl.fma(a, b, 0.0)
+
+
+@kernel
+def _gather(
+    alpha: tl.tuple,
+    beta: tl.tuple,
+    x: tl.tuple,
+    extent: tl.tuple,
+    tile: tl.constexpr,
+    mean: tl.tensor,
+    var: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    eps: tl.tensor,
+    step: tl.tensor,
+    partials: tl.tensor,
+    looped: tl.constexpr,
+) -> None:
+    """Partial moments of the input of `step`."""
+    place = locate(extent, tile)
+    if step < tl.load(depth + place.image, step > 0, 1):
+        entry = _entries(place, steps)
+        moments = zeros(place, tile), zeros(place, tile)
+        seen = 0.0
+        for index in range(place.split, place.tiles, place.splits):
+            at = spot(place, index, tile)
+            values = load(x, at, tile)
+            if looped and step > 0:
+                affine = load(alpha, at, tile) + 1.0, load(beta, at, tile)
+                values = _advance(values, affine, (mean, var, eps), entry, place.channels, step)
+            moments = add_sample(moments, values, at.inside, seen)
+            seen += 1.0
+        store_moments(partials, 3, place, tile, moments)
+
+
+@kernel
+def _merge(
+    partials: tl.tensor,
+    splits: tl.tensor,
+    mean: tl.tensor,
+    var: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    channels: tl.tensor,
+    step: tl.tensor,
+) -> None:
+    image, channel = (tl.program_id(0) // channels).to(tl.int64), tl.program_id(0) % channels
+    tl.store(depth + image, steps, (step == 0) & (channel == 0))
+    if step < tl.load(depth + image, step > 0, 1):
+        plane_mean, plane_var = plane_moments(partials, splits, 3)
+        entry = (image * steps + step) * channels + channel
+        tl.store(mean + entry, plane_mean)
+        tl.store(var + entry, plane_var)
+
+
+@kernel
+def _stop(
+    mean: tl.tensor,
+    var: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    channels: tl.tensor,
+    step: tl.tensor,
+    confidences: tl.tensor,
+    calms: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    threshold: tl.tensor,
+    patience: tl.tensor,
+) -> None:
+    """Decide whether an image's depth is `step`. It must run as one warp: it overwrites what it has read."""
+    image = tl.program_id(0).to(tl.int64)
+    row = image * steps + step
+    if step < tl.load(depth + image):
+        terms = tl.zeros((32,), tl.float32)
+        for first in range(0, channels, 32):
+            channel = first + tl.arange(0, 32)
+            exists = channel < channels
+            terms += tl.load(weight + channel, exists, 0.0) * tl.load(var + row * channels + channel, exists, 0.0)
+        confidence = tl.sigmoid(tl.sum(terms) + tl.load(bias))
+        change = tl.abs(confidence - tl.load(confidences + row - 1, step > 0, 0.0))
+        calm = tl.where((step > 0) & (change < threshold), tl.load(calms + row - 1, step > 0, 0) + 1, 0)
+        tl.store(confidences + row, confidence)
+        tl.store(calms + row, calm)
+        if calm >= patience:
+            tl.store(depth + image, step)
+            for first in range(0, channels, 32):
+                channel = first + tl.arange(0, 32)
+                tl.store(mean + row * channels + channel, 0.0, channel < channels)
+                tl.store(var + row * channels + channel, 0.0, channel < channels)
+
+
+@kernel
+def _apply(
+    x: tl.tuple,
+    alpha: tl.tuple,
+    beta: tl.tuple,
+    out: tl.tuple,
+    extent: tl.tuple,
+    tile: tl.constexpr,
+    mean: tl.tensor,
+    var: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    eps: tl.tensor,
+) -> None:
+    place = locate(extent, tile)
+    at = spot(place, place.split, tile)
+    taken = tl.load(depth + place.image)
+    values, affine = load(x, at, tile), (load(alpha, at, tile) + 1.0, load(beta, at, tile))
+    store(out, at, tile, _advance(values, affine, (mean, var, eps), _entries(place, steps), place.channels, taken))
+
+
+@kernel
+def _sums(
+    grad: tl.tuple,
+    alpha: tl.tuple,
+    beta: tl.tuple,
+    x: tl.tuple,
+    extent: tl.tuple,
+    tile: tl.constexpr,
+    mean: tl.tensor,
+    var: tl.tensor,
+    sums: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    eps: tl.tensor,
+    history: tl.constexpr,
+    step: tl.tensor,
+    partials: tl.tensor,
+) -> None:
+    """Partial means of `step`'s gradient in its normalised input, and of their product. Needs those of later steps."""
+    place = locate(extent, tile)
+    later = tl.load(depth + place.image) - step - 1
+    if later >= 0:
+        first = _entries(place, steps)
+        entry = first + step * place.channels
+        tables = mean, var, eps, sums
+        grads = zeros(place, tile)
+        products = grads
+        # Hoisting every step's addresses out of this loop would spill registers.
+        for index in tl.range(place.split, place.tiles, place.splits, disable_licm=True):
+            at = spot(place, index, tile)
+            g, values = load(grad, at, tile), load(x, at, tile)
+            affine = load(alpha, at, tile) + 1.0, load(beta, at, tile)
+            if history > 1:
+                values = _advance(values, affine, tables, first, place.channels, step)
+            normalised, _ = _normalised(values, mean, var, eps, entry)
+            y = _affine_relu(normalised, affine[0], affine[1])
+            g = _unwind(g, y, affine, tables, entry + place.channels, place.channels, later, history - 1)[0]
+            g = tl.where(y <= 0.0, 0.0, g) * affine[0]
+            grads += tl.where(at.inside, g, 0.0)
+            products += tl.where(at.inside, g * normalised, 0.0)
+        share = 1.0 / place.pixels.to(tl.float32)
+        store_partial(partials, place, 0, 2, tl.sum(grads, 0) * share)
+        store_partial(partials, place, 1, 2, tl.sum(products, 0) * share)
+
+
+@kernel
+def _gradients(
+    grad: tl.tuple,
+    alpha: tl.tuple,
+    beta: tl.tuple,
+    x: tl.tuple,
+    grad_alpha: tl.tuple,
+    grad_beta: tl.tuple,
+    grad_x: tl.tuple,
+    extent: tl.tuple,
+    tile: tl.constexpr,
+    mean: tl.tensor,
+    var: tl.tensor,
+    sums: tl.tensor,
+    depth: tl.tensor,
+    steps: tl.tensor,
+    eps: tl.tensor,
+    history: tl.constexpr,
+) -> None:
+    place = locate(extent, tile)
+    at = spot(place, place.split, tile)
+    taken = tl.load(depth + place.image)
+    g, values = load(grad, at, tile), load(x, at, tile)
+    affine = load(alpha, at, tile) + 1.0, load(beta, at, tile)
+    tables = mean, var, eps, sums
+    gradients = _unwind(g, values, affine, tables, _entries(place, steps), place.channels, taken, history)
+    store(grad_x, at, tile, gradients[0])
+    store(grad_alpha, at, tile, gradients[1])
+    store(grad_beta, at, tile, gradients[2])
