@@ -18,21 +18,21 @@ subgraphs:
       conv: {block: multi_scale_conv, kernels: [3, [1, 3], [3, 1]], activation: relu}
 
 nodes:
-  # What the photo needs, judged at 64x64 whatever its size.
-  view: {block: overview, size: 64}
+  # What the photo needs, judged at 48x48 whatever its size.
+  view: {block: overview, size: 48}
   levels: {block: levels}
   level_pool: {block: global_pool, statistics: [mean, std, max]}
   tones: {block: conv, from: levels, channels: 32, kernel: 1, activation: leaky_relu, init_scale: 2.0}
   tone_pool: {block: global_pool, statistics: [mean, max]}
-  view32: {block: conv, from: tones, channels: 24, stride: 2, activation: leaky_relu, init_scale: 2.0}
-  view16: {block: conv, channels: 32, stride: 2, activation: leaky_relu, init_scale: 2.0}
-  view8: {block: conv, channels: 48, stride: 2, activation: leaky_relu, init_scale: 2.0}
+  view_half: {block: conv, from: tones, channels: 24, stride: 2, activation: leaky_relu, init_scale: 2.0}
+  view_quarter: {block: conv, channels: 32, stride: 2, activation: leaky_relu, init_scale: 2.0}
+  view_eighth: {block: conv, channels: 48, stride: 2, activation: leaky_relu, init_scale: 2.0}
   view_pool: {block: global_pool, statistics: [mean, max]}
   pools: {block: concat, from: [level_pool, tone_pool, view_pool]}
   hidden: {block: conv, channels: 96, kernel: 1, activation: leaky_relu}
   scene: {block: conv, channels: $scene, kernel: 1, activation: leaky_relu}
   settings: {block: conv, channels: 20, kernel: 1, init_scale: 0.1}
-  light: {block: informed, from: [view8, scene], channels: 48}
+  light: {block: informed, from: [view_eighth, scene], channels: 48}
   light_grid: {block: conv, channels: 1, init_scale: 0.1}
   light_map: {block: spread, from: [input, light_grid]}
 
@@ -62,11 +62,12 @@ train:
   steps: 20000
   batch: 24
   patch: 192
+  finish: {share: 0.2, batch: 12, patch: 384}
   losses: {l1: 1.0, ssim: 0.5}
   optimizer: {lr: 2e-3, betas: [0.9, 0.99], weight_decay: 0.02}
   schedule: {warmup: 0.03}
   augment:
-    wide: 0.6
-    exposure: 0.3
-    synthetic: {share: 0.7}
+    wide: 0.55
+    exposure: 0.2
+    synthetic: {share: 0.65}
   clip: 0.5

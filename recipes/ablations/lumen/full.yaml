@@ -1,0 +1,2 @@
+description: lumen as it ships
+extends: lumen

@@ -1,0 +1,5 @@
+description: lumen on real pairs alone
+extends: lumen
+
+train:
+  augment: {synthetic: {share: 0.0}}
