@@ -65,6 +65,16 @@ def _objective(terms: dict[str, Any], perceptual: bool) -> Objective:
         return Objective(others | {"perceptual": options | {"weights": weights}})
 
 
+def _compile(learner: Learner, mode: str | None) -> None:
+    trace, judge = (compiled(method, mode=mode) for method in (learner.model.trace, learner.objective.forward))
+
+    def judge_planes(*arguments: Any) -> Any:
+        # Inductor mistakes the strides of a padding's gradient if the images are channels_last.
+        return judge(*(image.contiguous() for image in arguments[:3]), *arguments[3:])
+
+    vars(learner.model)["trace"], vars(learner.objective)["forward"] = trace, judge_planes
+
+
 def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
     overrides = [f"train.precision={str(case.dtype).removeprefix('torch.')}"] if case.dtype else []
     # The reference cannot skip steps, so nobody stops early.
@@ -77,8 +87,7 @@ def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
         learner.optimizer.state.clear()
     on_gpu = case.device.type == "cuda"
     if contender == "compile":
-        for module, method in ((learner.model, "trace"), (objective, "forward")):
-            setattr(module, method, compiled(getattr(module, method), mode="reduce-overhead" if on_gpu else None))
+        _compile(learner, "reduce-overhead" if on_gpu else None)
     low = dark_scene(case.shape).to(case.device).contiguous(memory_format=layout)
     high, replay = low**0.4, Replay(case.device, capture=contender == "lowlight")
 
