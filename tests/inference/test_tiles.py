@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lowlight
+from lowlight import LowlightError
+from lowlight.inference import Enhancer, runner, tiles
+from lowlight.inference.answers import stopping_depth
+from lowlight.kernels import Stop, norm_affine_trace
+from lowlight.models.zoo import shipped_weights
+
+CHAIN = """
+nodes:
+  view: {block: overview, size: 8}
+  grid: {block: conv}
+  map: {block: spread, from: [input, grid]}
+  lit: {block: add, from: [input, map]}
+  half: {block: downsample}
+  stem: {block: conv, channels: 8, init_scale: 4.0}
+  attention: {block: dual_attention, repeat: 2}
+  contrast: {block: aiceb, from: [attention, stem], steps: 2, shared: false}
+  up: {block: upsample}
+  head: {block: conv, channels: 3, init_scale: 0.2, init_bias: 0.5}
+"""
+
+
+def psnr(a, b):
+    return -10 * np.log10(np.mean((a - b) ** 2) + 1e-20)
+
+
+@pytest.fixture
+def lamp_in_a_corner(dark):
+    """The gradient and the lamp give every tile statistics of its own."""
+
+    def make(height, width):
+        scene = np.tile(dark, (2, 3, 1))[:height, :width] / 255 * np.linspace(0.2, 1.5, width)[:, None]
+        scene[5:25, -30:-8] = 1
+        return scene.astype(np.float32)
+
+    return make
+
+
+@given(st.integers(1, 900), st.integers(1, 900), st.integers(0, 40), st.sampled_from([1, 2, 8]), st.integers(128, 300))
+def test_cores_cover_the_image_once_with_full_margins(height, width, margin, multiple, side):
+    covered = np.zeros((tiles.round_up(height, multiple), tiles.round_up(width, multiple)), int)
+    for tile in tiles.cut(height, width, side, margin, multiple):
+        covered[tile.core] += 1
+        for span in tile:
+            assert all(position % multiple == 0 for position in span)
+            assert span.start <= max(0, span.first - margin) and span.stop >= min(span.length, span.last + margin)
+    assert (covered == 1).all()
+
+
+@pytest.mark.parametrize("name", shipped_weights())
+def test_tiled_matches_whole_for_shipped_models(name, lamp_in_a_corner, monkeypatch):
+    monkeypatch.setattr(runner, "MOSAIC_SIDE", 128)
+    monkeypatch.setattr(tiles, "LOOP_SAMPLES", 1 << 16)
+    enhancer = Enhancer(name, tile=192)
+    image = lamp_in_a_corner(*((301, 1101) if enhancer.model.reach > 64 else (301, 419)))
+    whole, tiled = Enhancer(name, tile=0)(image), enhancer(image)
+    assert psnr(tiled, whole) > 50
+    assert np.abs(tiled - whole).mean((0, 2)).max() < 1 / 255
+
+
+def test_a_users_recipe_with_a_chain_of_statistics(tmp_path, lamp_in_a_corner, monkeypatch):
+    monkeypatch.setattr(runner, "MOSAIC_SIDE", 64)
+    torch.manual_seed(0)
+    (tmp_path / "chain.yaml").write_text(CHAIN)
+    model, image = lowlight.create_model(tmp_path / "chain.yaml"), lamp_in_a_corner(201, 333)
+    whole = Enhancer(model, tile=0)(image)
+    assert psnr(Enhancer(model)(image[:, :128]), whole[:, :128]) < 40
+    assert psnr(Enhancer(model, tile=128)(image), whole) > 55
+
+
+def test_a_large_image_is_never_given_to_the_model_whole(gain_model):
+    enhancer, sizes = Enhancer(gain_model, device="cpu"), []
+    enhancer.model.register_forward_pre_hook(lambda module, inputs: sizes.append(inputs[0][0, 0].numel()))
+    image = np.random.default_rng(0).integers(0, 30, (1500, 2000, 3), np.uint8)
+    assert np.abs(enhancer(image).astype(int) - Enhancer(gain_model, tile=0)(image)).max() <= 1
+    assert max(sizes) < 1_000_000
+
+
+class PoolsByItself(torch.nn.Module):
+    def __init__(self, reach):
+        super().__init__()
+        self.reach = reach
+
+    def forward(self, x):
+        return 0.4 * x / x.mean()
+
+
+@pytest.mark.parametrize(("reach", "reason"), [(None, "declare their reach"), (0, "pools without")])
+def test_a_model_that_cannot_be_tiled_runs_whole_or_says_so(reach, reason, lamp_in_a_corner, monkeypatch):
+    model, image = PoolsByItself(reach), lamp_in_a_corner(1000, 1200)
+    np.testing.assert_allclose(Enhancer(model)(image), (0.4 * image / image.mean()).clip(0, 1), atol=1e-5)
+    with pytest.raises(LowlightError, match=reason):
+        Enhancer(model, tile=128)(image)
+    monkeypatch.setattr(runner.os, "sysconf", lambda name: 4096)
+    with pytest.raises(LowlightError, match="at once need about"):
+        Enhancer(model, device="cpu")(image)
+
+
+@pytest.mark.parametrize("patience", [1, 3, 12])
+def test_the_stopping_depth_is_the_kernels(patience):
+    torch.manual_seed(0)
+    x, alpha, beta = torch.rand(3, 16, 2, 6, 6, dtype=torch.float64)
+    var = norm_affine_trace(x, alpha, beta, 10).var
+    for threshold in (1e-4, 3e-3, 1e-2, 1):
+        stop = Stop(torch.full((2,), 0.1, dtype=x.dtype), torch.zeros(1, dtype=x.dtype), threshold, patience)
+        assert stopping_depth(var, stop).tolist() == norm_affine_trace(x, alpha, beta, 10, stop=stop).depth.tolist()
