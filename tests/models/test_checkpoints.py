@@ -1,0 +1,75 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from lowlight import LowlightError, create_model, reparameterize, save_checkpoint
+from lowlight.models.checkpoint import read_tensors, write_tensors
+
+
+@pytest.fixture
+def saved(tmp_path):
+    save_checkpoint(create_model("zero_dce"), tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("name", ["msf_aca", "eaanet", "lumen"])
+@torch.no_grad()
+def test_fold_twice_save_load(name, tmp_path):
+    torch.manual_seed(0)
+    model, x = create_model(name).eval(), torch.rand(2, 3, 19, 26)
+    before = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+    save_checkpoint(reparameterize(reparameterize(model)), tmp_path / "folded.safetensors")
+    torch.testing.assert_close(create_model(tmp_path / "folded.safetensors")(x), model(x), atol=1e-5, rtol=0)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_loading_draws_no_random_numbers(saved):
+    state = torch.get_rng_state()
+    create_model(saved)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_from_the_hub(saved, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *address: asked.append(address) or str(saved))
+    assert create_model("hf:owner/repo/runs/best.safetensors").recipe == create_model(saved).recipe
+    assert asked == [("owner/repo", "runs/best.safetensors")]
+
+
+def rewritten(change):
+    def spoil(path):
+        tensors, header = read_tensors(path)
+        change(tensors, header)
+        write_tensors(path, tensors, header)
+
+    return spoil
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.unlink(), "no such checkpoint"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut off"),
+        (lambda path: path.write_bytes(b""), "cut off"),
+        (lambda path: torch.save({"a": torch.zeros(1)}, path), "pickle"),
+        (lambda path: save_file({"a": torch.zeros(1)}, path), "not a lowlight checkpoint"),
+        (lambda path: save_file({}, path, {"lowlight": json.dumps([1])}), "damaged"),
+        (rewritten(lambda tensors, header: header.update(format=2)), "newer lowlight"),
+        (rewritten(lambda tensors, header: header["recipe"].update(extends="other.yaml")), "unknown key 'extends'"),
+        (rewritten(lambda tensors, header: header["recipe"]["params"].update(width=8000)), "parameters"),
+        (rewritten(lambda tensors, header: tensors.pop("node_maps.bias")), "node_maps.bias is absent"),
+        (rewritten(lambda tensors, header: tensors["node_maps.bias"].fill_(torch.nan)), "not finite"),
+    ],
+)
+def test_refusals(saved, spoil, message):
+    spoil(saved)
+    with pytest.raises(LowlightError, match=message):
+        create_model(saved)
+
+
+@pytest.mark.parametrize(("name", "message"), [("msf_aca_paper", "without weights"), ("msf-acca", "unknown model")])
+def test_pretrained_never_gives_random_weights(name, message):
+    with pytest.raises(LowlightError, match=message):
+        create_model(name, pretrained=True)
