@@ -21,7 +21,7 @@ CHECKED = ((2, 401, 599), (1, 64, 48), (1, 7, 5), (1, 1, 1))
 
 
 def export(model: nn.Module, path: str | Path) -> float:
-    """Write `.onnx` or `.pt2`, and return the file's largest difference from PyTorch. If that is over TOLERANCE, raise."""
+    """Write `.onnx` or `.pt2`, and return its largest difference from PyTorch. Past TOLERANCE, nothing is kept."""
     path = Path(path)
     writers = {".onnx": _write_onnx, ".pt2": _write_program}
     if path.suffix.lower() not in writers:
@@ -54,7 +54,9 @@ def _write_onnx(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
         raise LowlightError(f"the model has no ONNX form: {str(error.__cause__ or error).splitlines()[0]}") from error
     assert program is not None
     graph = program.model.graph
-    program.rename_axes({graph.inputs[0].shape[axis].value: name for axis, name in ((0, "N"), (2, "H"), (3, "W"))})
+    batch, _, height, width = map(str, graph.inputs[0].shape or ())
+    program.rename_axes({batch: "N", height: "H", width: "W"})
+    graph.outputs[0].shape = graph.inputs[0].shape
     for node in graph.all_nodes():
         if node.domain not in ("", "ai.onnx"):
             raise LowlightError(f"the model needs {node.domain}.{node.op_type}, which is no standard ONNX operator")

@@ -125,9 +125,7 @@ def _enhanced(entry: _InFlight, enhancer: "Enhancer", options: Options, pool: Th
 
 
 def _write(task: Task, before: Photo, after: Photo, options: Options) -> list[str]:
-    if after is before and options == Options() and task.source.suffix.lower() == task.target.suffix.lower():
-        with atomic_path(task.target) as copy:  # encoding a JPEG again would change its pixels
-            shutil.copyfile(task.source, copy)
+    if after is before and _copied(task, options):
         return []
     if options.side_by_side:
         pairs = zip(before.frames, after.frames, strict=True)
@@ -137,7 +135,18 @@ def _write(task: Task, before: Photo, after: Photo, options: Options) -> list[st
     return [*after.notes, *write_photo(task.target, after, options.quality)]
 
 
+def _copied(task: Task, options: Options) -> bool:
+    """For strength 0: copy the file if nothing else is asked, since encoding it again would change its pixels."""
+    if options != Options() or task.source.suffix.lower() != task.target.suffix.lower():
+        return False
+    with atomic_path(task.target) as copy:
+        shutil.copyfile(task.source, copy)
+    return True
+
+
 def _video(task: Task, enhancer: "Enhancer", options: Options, progress: Callable[[float], None]) -> list[str]:
+    if enhancer.strength == 0 and _copied(task, options):
+        return []
     require("av", "video")
     from ..media.video import rewrite_video
     from .stream import Stream

@@ -49,7 +49,8 @@ def find_needs(model: nn.Module, device: torch.device) -> Needs:
     else:
         tile = Tile(Span(0, 0, side, side, side), Span(0, 0, side, side + margin, length))
         part = InTile(measuring.answers).run_tile(model, tile, x[:, :, *tile.window])
-        if (tile.inner(part) - tile.inner(whole)).abs().max() > 2e-3 * whole.abs().max():
+        rounding = 2e-2 if device.type == "cuda" else 1e-3  # a GPU's convolutions keep 10 bits
+        if (tile.inner(part) - tile.inner(whole)).abs().max() > rounding * whole.abs().max():
             obstacle = "a block looks further than its declared reach, or pools without whole_image()"
     bytes_per_pixel = _PEAK_OVER_WIDEST * max(sizes) / (side * length)
     return Needs(len(measuring.answers), bytes_per_pixel, multiple, reach or 0, obstacle)

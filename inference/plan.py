@@ -131,7 +131,7 @@ def _mirrored_names(inputs: list[Path]) -> list[Path]:
         return [Path()]
     paths = [Path(os.path.abspath(path)) for path in inputs]  # noqa: PTH100
     uses = Counter(path.name for path in paths)
-    shared = os.path.commonpath([path.parent for path in paths if uses[path.name] > 1] or ["/"])
+    shared = os.path.commonpath([path.parent for path in paths if uses[path.name] > 1] or [Path()])
     return [path.relative_to(shared) if uses[path.name] > 1 else Path(path.name) for path in paths]
 
 

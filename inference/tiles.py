@@ -178,7 +178,7 @@ class _LoopSample:
             flat = [rearrange(values, "n c h w -> n c (h w)") for values in maps]
             self._parts.append(torch.stack([*flat, torch.full_like(flat[0], tile.share / area)]))
             return
-        last = MEASURED.loop(*maps, question.steps, question.eps, None).output
+        last = MEASURED.loop(maps[0], maps[1], maps[2], question.steps, question.eps, None).output
         importance = rearrange(_surprise(last).add_(_surprise(maps[0])).add_(1), "n c h w -> n c (h w)").contiguous()
         running = importance.cumsum(2)
         stride = running[..., -1:] / count

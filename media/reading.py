@@ -155,8 +155,9 @@ def _is_plain(image: pyvips.Image) -> bool:
 
 def _decoded(image: pyvips.Image) -> Frame:
     if image.interpretation == "cmyk":
+        depth = 8 if image.format == "uchar" else 16
         image = image.icc_transform(
-            "srgb", embedded=True, input_profile="cmyk", depth=8 if image.format == "uchar" else 16
+            "srgb", embedded=True, input_profile="cmyk", depth=depth, black_point_compensation=True
         )
     elif image.interpretation in ("lab", "labs", "labq", "scrgb"):
         image = image.colourspace("rgb16")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -46,7 +46,8 @@ def rewrite_video(
                 atomic_path(target) as partial,
                 av.open(str(partial.absolute()), "w", VIDEO_MUXERS[target.suffix.lower()], _muxing(target)) as writer,
             ):
-                encoder = _Encoder(writer, video, _first_frame(source, video.index), transform, widen)
+                first, undecodable = _first_frame(source, video.index)
+                encoder = _Encoder(writer, video, first, transform, widen)
                 copies, notes = _copied_streams(reader, writer, target)
                 if not strip_metadata:
                     writer.metadata.update(reader.metadata)
@@ -54,13 +55,14 @@ def rewrite_video(
                         new.metadata.update(old.metadata)
                 for packet in _packets(reader, video, progress):
                     if packet.stream.index == video.index:
-                        for frame in packet.decode():
+                        undecodable -= 1
+                        for frame in packet.decode() if undecodable < 0 else ():
                             encoder.add(frame)
                     elif packet.size and packet.stream.index in copies:
                         packet.stream = copies[packet.stream.index]
                         writer.mux(packet)
                 encoder.finish()
-        return notes
+        return notes + _losses(first)
     except LowlightError as error:
         raise LowlightError(f"{source}: {error}") from error
     except av.FFmpegError as error:
@@ -83,13 +85,25 @@ def _main_video(reader: InputContainer) -> av.VideoStream:
     return videos[0]
 
 
-def _first_frame(source: Path, index: int) -> av.VideoFrame:
-    """Rotation and colour are reliable only on a frame, and the output's header needs them before any sound."""
+def _first_frame(source: Path, index: int) -> tuple[av.VideoFrame, int]:
+    """Rotation and colour are reliable only on a frame, and the output's header needs them before any sound.
+
+    Also the number of packets to pass over: a recording of a live stream may begin between two key frames.
+    """
+    undecodable = 0
     with av.open(str(source.absolute()), options=_OPEN_OPTIONS, metadata_errors="replace") as reader:
-        for frame in reader.decode(reader.streams[index]):
-            assert isinstance(frame, av.VideoFrame)
-            return frame
-    raise LowlightError("it has no frames")
+        for count, packet in enumerate(reader.demux(cast(av.VideoStream, reader.streams[index])), 1):
+            try:
+                for frame in packet.decode():
+                    return frame, undecodable
+            except av.InvalidDataError:
+                undecodable = count
+    raise LowlightError("it has no frames that can be decoded")
+
+
+def _losses(frame: av.VideoFrame) -> list[str]:
+    notes = ["its fields are stored as whole frames; deinterlace it first"] if frame.interlaced_frame else []
+    return notes + ["its transparency is not kept"] * any(part.is_alpha for part in frame.format.components)
 
 
 def _copied_streams(reader: InputContainer, writer: OutputContainer, target: Path) -> tuple[dict[int, Any], list[str]]:
@@ -117,7 +131,8 @@ def _packets(reader: InputContainer, video: av.VideoStream, progress: Callable[[
             progress(min(1.0, (end - start) / duration) if duration else 0.0)
         yield packet
     # Some containers count their duration from zero and some from their start; either way this much must be there.
-    if duration - max(end, end - start) > max(0.5, 3 / (video.average_rate or 1)):
+    stated = reader.format.name.startswith(("mov", "matroska"))  # the others' may be a guess from the bit rate
+    if stated and duration - max(end, end - start) > max(0.5, 3 / (video.average_rate or 1)):
         raise LowlightError(f"cut off after {end - start:.1f} of {duration:.1f} seconds")
 
 
@@ -142,7 +157,7 @@ class _Encoder:
             codec, options = "libx265", {"crf": "20", "preset": "superfast", "x265-params": "log-level=error"}
         else:
             codec, options = "libx264", {"crf": "18", "preset": "veryfast"}
-        self.stream: Any = writer.add_stream(codec, self._rate, options)
+        self.stream = cast(av.VideoStream, writer.add_stream(codec, self._rate, options))
         self.stream.time_base = self.stream.codec_context.time_base = self._time_base
         self.stream.thread_type = "AUTO"
         if codec == "libx265" and writer.format.name != "matroska":
@@ -186,7 +201,7 @@ class _Encoder:
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self.stream.encode(frame):
-            packet.duration = self._durations.pop(packet.pts, 0)
+            packet.duration = self._durations.pop(packet.pts or 0, 0)
             self._writer.mux(packet)
 
 
