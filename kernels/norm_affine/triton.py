@@ -29,6 +29,7 @@ from ..triton_common import (
     store_partial,
     zeros,
 )
+from .long_loops import backward_in_runs
 from .reference import Stop
 
 # One step waits on memory. The loop waits on arithmetic, and narrow loads give each thread fewer statistics to read.
@@ -93,7 +94,8 @@ def backward(
 ) -> None:
     images, steps, channels = mean.shape
     if steps > HISTORY:
-        _backward_in_runs(grad, x, alpha, beta, mean, var, depth, eps, grad_x, grad_alpha, grad_beta)
+        gradients = grad_x, grad_alpha, grad_beta
+        backward_in_runs(replay, backward, HISTORY, (grad, x, alpha, beta), (mean, var, depth, eps), gradients)
         return
     maps = grad, alpha, beta, x
     cut = plan(SUMS[_form(steps)], *maps)
@@ -104,33 +106,6 @@ def backward(
         launch(_sums, cut, maps, *tables, step, partials)
         torch.sum(partials.unflatten(0, (images, channels)), 3, out=sums[:, step])
     launch_pointwise(_gradients, GRADIENTS[_form(steps)], (*maps, grad_alpha, grad_beta, grad_x), *tables)
-
-
-def _backward_in_runs(
-    grad: Tensor,
-    x: Tensor,
-    alpha: Tensor,
-    beta: Tensor,
-    mean: Tensor,
-    var: Tensor,
-    depth: Tensor,
-    eps: float,
-    *gradients: Tensor,
-) -> None:
-    """A long loop as a chain of short ones, joined in float32."""
-    grad, x, alpha, beta = (tensor.float() for tensor in (grad, x, alpha, beta))
-    start, run_alpha, run_beta = (torch.empty_like(gradients[0], dtype=torch.float32) for _ in range(3))
-    grad_alpha, grad_beta = torch.zeros_like(start), torch.zeros_like(start)
-    for first in reversed(range(0, mean.shape[1], HISTORY)):
-        replay(x, alpha, beta, mean, var, depth.clamp(max=first), eps, start)
-        run_mean, run_var = (table[:, first : first + HISTORY].contiguous() for table in (mean, var))
-        run_depth = (depth - first).clamp(0, HISTORY)
-        upstream, grad = grad, torch.empty_like(start)
-        backward(upstream, start, alpha, beta, run_mean, run_var, run_depth, eps, grad, run_alpha, run_beta)
-        grad_alpha += run_alpha
-        grad_beta += run_beta
-    for gradient, total in zip(gradients, (grad, grad_alpha, grad_beta), strict=True):
-        gradient.copy_(total)
 
 
 @triton.jit
