@@ -24,12 +24,15 @@ def no_reference_metric(name: str, device: torch.device) -> Callable[[Tensor], T
         raise LowlightError(f"pyiqa cannot get its model file for {name}: {error}") from error
 
     def score(images: Tensor) -> Tensor:
+        undefined = f"{name} is undefined for an image that is too small or too flat"
         try:
             scores = metric(images).flatten()
+        except torch.OutOfMemoryError:
+            raise
         except (AssertionError, RuntimeError) as error:
-            raise LowlightError(f"{name} cannot score it: {error}") from error
+            raise LowlightError(f"{undefined} (pyiqa: {error})") from error
         if not scores.isfinite().all():
-            raise LowlightError(f"{name} is undefined for it; it needs an image with some texture")
+            raise LowlightError(undefined)
         return scores
 
     return score
