@@ -127,10 +127,13 @@ def _is_synthetic(variant: Variant) -> bool:
 
 def _scored_sets(splits: Splits, folders: Sequence[Path]) -> dict[str, list[Sample]]:
     sets = {name: samples for name, samples in splits.validation.items() if samples[0].high}
+    trained_on = {sample.low.resolve() for sample in splits.train}
     for folder in folders:
         name, samples = folder.resolve().name, find_samples(folder, "test")
         if samples[0].high is None:
             raise LowlightError(f"{folder} has no references to score against")
+        if seen := [sample.low for sample in samples if sample.low.resolve() in trained_on]:
+            raise LowlightError(f"cannot score on {folder}: the variants train on its files, such as {seen[0]}")
         sets[f"{name}_{len(sets)}" if name in sets else name] = samples
     if not sets:
         raise LowlightError("there are no held-out pairs to score on; raise train.validation, or add --score FOLDER")

@@ -133,6 +133,7 @@ def test_parallel_runs_equal_serial_ones_and_survive_a_failure(tmp_path):
         (["train.losses.l2=1"], "unknown loss 'l2'"),
         (["train.validation=0"], "no held-out pairs"),
         (["--score", "data/test/low"], "no references"),
+        (["--score", "data/train"], "train on its files"),
         (["--seeds", "0"], "at least 1"),
         (["data"], "holds no recipes"),
         (["-o", "data"], "not empty"),
