@@ -1,0 +1,5 @@
+description: The same estimator without its gate
+extends: gated.yaml
+
+nodes:
+  gate: null
