@@ -70,10 +70,8 @@ def train(
         for node in objective.nodes:
             model.node(node)  # a misspelt name is refused before anything is read or written
         splits = load_splits(Path(data), config, [Path(p) for p in photos], [Path(v) for v in validation])
-        if objective.needs_reference and splits.train[0].high is None:
-            if not splits.photos:
-                raise LowlightError(f"{data} has no references, which these losses need; `zero_dce` trains without")
-            splits = Splits(splits.train + splits.validation.get("held_out", []), splits.photos, {})
+        if objective.needs_reference and splits.train[0].high is None and not splits.photos:
+            raise LowlightError(f"{data} has no references, which these losses need; `zero_dce` trains without")
         if stored:
             folder.check_same(stored, resolved, splits.digest())
         training = Training(Learner(model, objective, config, device, ranks), splits, folder, ranks)
@@ -122,7 +120,7 @@ class Training:
         if ranks.total(torch.tensor([self.step], device=learner.device)).item() != self.step * ranks.size:
             raise LowlightError(f"the ranks see different states in {folder.path}; it must be on shared storage")
         self.batches = Batches(splits, self.config, ranks, learner.device, self.step)
-        self.validator = Validator(splits.validation, ranks, learner.device)
+        self.validator = Validator(splits.validation, self.config.augment.synthetic, ranks, learner.device)
         self._replay = Replay(learner.device, self.config.graph and ranks.size == 1)
         self._generator = torch.default_generator
         if learner.device.type == "cuda":

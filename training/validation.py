@@ -13,8 +13,10 @@ from ..data import Sample
 from ..data.scenes import READERS
 from ..losses import Objective
 from ..models import Network
+from ..models.schema import Synthetic
 from .dataset import read_sample
 from .ranks import Ranks
+from .synthetic import Darkroom
 
 # Of a larger photo only the middle is scored, which bounds the time and memory of validating.
 LARGEST_SIDE = 1024
@@ -28,12 +30,31 @@ def _middle(sample: Sample) -> list[np.ndarray]:
     return [image[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE].copy() for image in images]
 
 
+def _tensor(image: np.ndarray) -> Tensor:
+    return rearrange(torch.from_numpy(image.astype(np.float32) / np.iinfo(image.dtype).max), "h w c -> 1 c h w")
+
+
+def _synthetic_pair(photo: np.ndarray, config: Synthetic) -> list[np.ndarray]:
+    """The same pair for the same photo, in every run and on every rank."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(int(photo.sum()))
+        pair = Darkroom(config.model_copy(update={"unchanged": 0.0}))(_tensor(photo))
+    return [rearrange((image.clamp(0, 1) * 255).round().byte().numpy(), "1 c h w -> h w c") for image in pair]
+
+
 class Validator:
-    def __init__(self, sets: Mapping[str, Sequence[Sample]], ranks: Ranks, device: torch.device) -> None:
+    """Photos without references are scored by the loss or, if the run makes synthetic pairs, on such pairs."""
+
+    def __init__(
+        self, sets: Mapping[str, Sequence[Sample]], synthetic: Synthetic | None, ranks: Ranks, device: torch.device
+    ) -> None:
         self.ranks, self.device = ranks, device
         self.paired = all(samples[0].high is not None for samples in sets.values())
         with ThreadPoolExecutor(READERS) as readers:
             self.sets = {name: list(readers.map(_middle, s[ranks.rank :: ranks.size])) for name, s in sets.items()}
+        if synthetic and not self.paired:
+            self.sets = {name: [_synthetic_pair(photo, synthetic) for (photo,) in s] for name, s in self.sets.items()}
+            self.paired = True
 
     @torch.no_grad()
     def __call__(self, model: Network, objective: Objective) -> tuple[dict[str, float], list[list[Tensor]]]:
@@ -46,7 +67,7 @@ class Validator:
         for set_name, samples in self.sets.items():
             sums = torch.zeros(1 + len(names), dtype=torch.float64, device=self.device)
             for index, images in enumerate(samples):
-                low, *high = (self._tensor(image) for image in images)
+                low, *high = (_tensor(image).to(self.device) for image in images)
                 output, nodes = model.trace(low, objective.nodes)
                 pixels = (output.clamp(0, 1) * 255).round() / 255
                 sums[0] += 1
@@ -54,7 +75,7 @@ class Validator:
                     sums[1] += metrics.psnr(pixels, high[0])[0].clamp(max=100)
                     if min(low.shape[2:]) >= SSIM_WINDOW:
                         sums[2] += metrics.ssim(pixels, high[0])[0]
-                elif not objective.needs_reference:
+                else:
                     sums[1] += objective(output, low, None, nodes)[0]
                 if index % max(1, len(samples) // SHOWN) == 0:
                     rows.append([low, pixels, *high])
@@ -63,7 +84,3 @@ class Validator:
             record |= {f"{set_name}/{name}": total / count for name, total in zip(names, totals, strict=True)}
             scores.append(totals[0] / count * (1 if self.paired else -1))
         return record | ({"score": sum(scores) / len(scores)} if scores else {}), rows
-
-    def _tensor(self, image: np.ndarray) -> Tensor:
-        levels = torch.from_numpy(image.astype(np.float32) / np.iinfo(image.dtype).max)
-        return rearrange(levels.to(self.device), "h w c -> 1 c h w")

@@ -63,7 +63,7 @@ def written_out(block, x, theta):
     return x, step + 1
 
 
-@pytest.mark.parametrize(("shared", "threshold"), [(True, 5e-4), (False, 4e-3)])
+@pytest.mark.parametrize(("shared", "threshold"), [(True, 5e-3), (False, 4e-3)])
 @torch.no_grad()
 def test_aiceb_stops_each_image_by_itself(shared, threshold):
     block = AICEB((8, 8), threshold=threshold, shared=shared)

@@ -1,0 +1,235 @@
+import errno
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+import lowlight
+from lowlight import LowlightError
+from lowlight.losses import Objective
+from lowlight.models import load_recipe
+from lowlight.training import train
+from lowlight.training.learner import Learner, learning_rate
+from lowlight.training.ranks import Ranks
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+CPU = torch.device("cpu")
+SYNTHETIC = "train.augment.synthetic={share: 0.5}"
+
+
+@pytest.fixture
+def fit(tiny_recipe, scenes, tmp_path):
+    def fit(*overrides, run="run", recipe=tiny_recipe, data=scenes, **options):
+        train(recipe, data, tmp_path / run, overrides, device="cpu", progress=False, **options)
+        return tmp_path / run
+
+    return fit
+
+
+def assert_same_weights(one, other, atol=0.0):
+    torch.testing.assert_close(
+        load_file(one / "last.safetensors"), load_file(other / "last.safetensors"), atol=atol, rtol=0
+    )
+
+
+def test_learns_and_leaves_its_files(fit, logged, monkeypatch):
+    monkeypatch.undo()
+    run = fit("train.steps=60", "train.save_every=30", "train.optimizer.lr=1e-2")
+    losses = [record["loss"] for record in logged(run) if "loss" in record]
+    assert losses[-1] < losses[0] / 2
+    assert {"best.safetensors", "curves.png", "samples.png", "tensorboard"} <= {file.name for file in run.iterdir()}
+    assert load_recipe(run / "recipe.yaml").plain() == lowlight.create_model(run / "last.safetensors").recipe.plain()
+
+
+KILLED = """
+import os, signal, sys, torch
+from lowlight.training import logs, trainer
+torch.set_num_threads(int(sys.argv[1]))
+logs.find_spec = lambda name: None
+advance = trainer.Training.advance
+trainer.Training.advance = lambda self: os.kill(os.getpid(), signal.SIGKILL) if self.step == 7 else advance(self)
+trainer.train(*sys.argv[2:5], sys.argv[5:], device="cpu")
+"""
+
+
+def test_resumes_exactly_after_a_kill(fit, tiny_recipe, scenes, tmp_path, logged):
+    changes = (SYNTHETIC, "train.log_every=1", "train.finish={share: 0.5, batch: 3, patch: [12, 20]}")
+    arguments = [str(torch.get_num_threads()), tiny_recipe, scenes, tmp_path / "killed", *changes]
+    assert subprocess.run([sys.executable, "-c", KILLED, *arguments], check=False).returncode == -signal.SIGKILL
+    with (tmp_path / "killed" / "log.jsonl").open("a") as log:
+        log.write('{"step": 8, "lo')
+    whole, resumed = fit(*changes), fit(run="killed", resume=True)
+    assert_same_weights(whole, resumed)
+    assert [(r["step"], r.get("loss")) for r in logged(whole)] == [(r["step"], r.get("loss")) for r in logged(resumed)]
+
+
+@pytest.mark.parametrize("failing_write", [1, 3, 4, 6])
+def test_a_full_disk_keeps_the_last_checkpoint(fit, monkeypatch, failing_write):
+    write, writes = Path.write_bytes, []
+
+    def fill_up(path, content):
+        writes.append(path)
+        if len(writes) == failing_write:
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    whole = fit(run="whole")
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        fit()
+    assert failing_write == 1 or lowlight.create_model(whole.parent / "run" / "last.safetensors")
+    assert_same_weights(whole, fit(resume=True))
+
+
+def test_a_lasting_nan_stops_the_run(fit, tmp_path):
+    calls = []
+
+    @lowlight.register_loss("test_spoilt")
+    class Spoilt(lowlight.Loss):
+        def forward(self, image, target):
+            calls.append(1)
+            return image.mean() * (torch.nan if len(calls) == 2 or len(calls) > 10 else 0.0)
+
+    with pytest.raises(LowlightError, match=r"step 15.*not been finite.*last good"):
+        fit("train.losses.test_spoilt=1")
+    assert lowlight.create_model(tmp_path / "run" / "last.safetensors")(torch.rand(1, 3, 8, 8)).isfinite().all()
+
+
+def test_never_overwrites(fit, tmp_path, scenes):
+    run = fit("train.steps=2")
+    before = (run / "last.safetensors").read_bytes()
+    with pytest.raises(LowlightError, match="--resume"):
+        fit()
+    with pytest.raises(LowlightError, match=r"differs in train\.seed"):
+        fit("train.seed=5", resume=True)
+    fewer = shutil.copytree(scenes, tmp_path / "fewer", ignore=shutil.ignore_patterns("3.png"))
+    with pytest.raises(LowlightError, match="differs in the data"):
+        fit(data=fewer, resume=True)
+    with FileLock(run / ".lock"), pytest.raises(LowlightError, match="in use"):
+        fit("train.steps=4", resume=True)
+    with pytest.raises(LowlightError, match="not empty"):
+        fit(run="fewer", resume=True)
+    assert (run / "last.safetensors").read_bytes() == before
+
+
+def test_bad_input_leaves_no_folder(fit, tmp_path, scenes):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(LowlightError, match="empty"):
+        fit(data=tmp_path / "empty")
+    with pytest.raises(LowlightError, match="no references"):
+        fit(data=scenes / "low")
+    with pytest.raises(LowlightError, match="did you mean 'l1'"):
+        fit("train.losses.ll1=1")
+    assert not (tmp_path / "run").exists()
+
+
+def test_fine_tunes(fit):
+    first = fit("train.steps=5", run="first")
+    still = ("train.steps=1", "train.optimizer.lr=1e-9", "train.seed=3")
+    assert_same_weights(first, fit(*still, start_from=first / "last.safetensors"), atol=1e-6)
+    assert_same_weights(first, fit(*still, run="again", recipe=first / "last.safetensors"), atol=1e-6)
+
+
+@pytest.mark.parametrize("recipe", ["zero_dce", "lumen"])
+def test_trains_without_pairs(fit, scenes, logged, recipe):
+    short = ("train.steps=2", "train.batch=2", "train.patch=32", "train.finish=null", "train.validation=0.2")
+    assert logged(fit(*short, recipe=recipe, data=scenes / "high"))[-1]["held_out/images"] == 2
+
+
+def test_spawned_workers_give_the_same_samples(fit):
+    resident = fit("train.steps=6", run="resident")
+    assert_same_weights(resident, fit("train.steps=6", "train.memory_gb=0", "train.workers=0", run="read"))
+    assert_same_weights(resident, fit("train.steps=6", "train.memory_gb=0", "train.workers=1", run="spawned"))
+
+
+def test_accumulating_equals_a_larger_batch(fit):
+    assert_same_weights(fit("train.batch=4", run="whole"), fit("train.accumulate=2"), atol=1e-4)
+
+
+RANK = """
+import os, sys
+from safetensors.torch import save_file
+from lowlight.blocks.statistics import Source
+from lowlight.training import logs, trainer
+logs.find_spec = lambda name: None
+rank, loop, run, depths = os.environ["RANK"], Source.loop, trainer.Training.run, []
+def counted(*arguments):
+    trace = loop(*arguments)
+    depths.append(trace.depth.tolist())
+    return trace
+def run_and_report(self, show):
+    run(self, show)
+    weights = {name: tensor.contiguous() for name, tensor in self.learner.model.state_dict().items()}
+    save_file(weights, f"{sys.argv[3]}.{rank}")
+    open(f"{sys.argv[3]}.{rank}.json", "w").write(str(depths[1:6]))
+Source.loop, trainer.Training.run = counted, run_and_report
+trainer.train(*sys.argv[1:4], sys.argv[4:], device="cpu")
+"""
+
+
+def test_two_ranks(fit, tiny_recipe, scenes, tmp_path, logged):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (tmp_path / "rank.py").write_text(RANK)
+    changes = ["train.steps=10", "nodes.contrast.steps=10", "nodes.contrast.threshold=3e-3"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [
+        *torchrun,
+        f"--master-port={port}",
+        tmp_path / "rank.py",
+        tiny_recipe,
+        scenes,
+        tmp_path / "two",
+        *changes,
+    ]
+    subprocess.run(command, check=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    torch.testing.assert_close(load_file(tmp_path / "two.0"), load_file(tmp_path / "two.1"), atol=0, rtol=0)
+    assert json.loads((tmp_path / "two.0.json").read_text()) != json.loads((tmp_path / "two.1.json").read_text())
+    assert logged(tmp_path / "two")[-1]["held_out/images"] == 3
+    assert_same_weights(tmp_path / "two", fit(*changes, "train.batch=4"), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["msf_aca", "eaanet", "zero_dce", "lumen"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_flat_crops_give_finite_gradients(name, precision):
+    model = lowlight.create_model(name)
+    terms = {key: term for key, term in model.recipe.train.losses.items() if key != "perceptual"}
+    objective = Objective(terms)
+    crops = torch.tensor([0.0, 1.0, 0.3])[:, None, None, None].expand(3, 3, 16, 16)
+    with torch.autocast("cpu", getattr(torch, precision), enabled=precision != "float32"):
+        output, nodes = model.trace(crops, objective.nodes)
+        loss, _ = objective(output, crops, crops.flip(0), nodes)
+    loss.backward()
+    assert loss.isfinite()
+    assert [key for key, weight in model.named_parameters() if not weight.grad.isfinite().all()] == []
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_resumes_exactly(fit, precision):
+    settings = (f"train.precision={precision}", "train.schedule.shape=constant")
+    fit(*settings, "train.steps=5")
+    assert_same_weights(fit("train.steps=10", resume=True), fit(*settings, "train.steps=10", run="whole"))
+
+
+def test_schedule_and_average(tiny_recipe):
+    config = load_recipe(tiny_recipe, ["train.steps=100", "train.schedule.warmup=0.1", "train.ema=0.05"]).train
+    rates = [learning_rate(config, step) for step in range(100)]
+    assert rates.index(max(rates)) == 9
+    assert rates[-1] == pytest.approx(0.01 * config.optimizer.lr, rel=0.05)
+
+    learner = Learner(lowlight.create_model(tiny_recipe), Objective(config.losses), config, CPU, Ranks())
+    before = learner.weights[0].detach().clone()
+    learner.prepare(50)
+    learner.update(torch.rand(2, 3, 8, 8), torch.rand(2, 3, 8, 8))
+    assert not torch.equal(before, learner.weights[0])
+    torch.testing.assert_close(next(learner.average().parameters()), 0.05 * before + 0.95 * learner.weights[0])
