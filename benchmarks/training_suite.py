@@ -65,11 +65,13 @@ def _objective(terms: dict[str, Any], perceptual: bool) -> Objective:
         return Objective(others | {"perceptual": options | {"weights": weights}})
 
 
-def _compile(learner: Learner, mode: str | None) -> None:
-    trace, judge = (compiled(method, mode=mode) for method in (learner.model.trace, learner.objective.forward))
+def _compile(learner: Learner, on_gpu: bool) -> None:
+    graphs = {"triton.cudagraphs": on_gpu}  # all that mode="reduce-overhead" sets
+    trace = compiled(learner.model.trace, options=graphs)
+    # Inductor mistakes the strides of a padding's gradient if it, or anyone, makes the images channels_last.
+    judge = compiled(learner.objective.forward, options=graphs | {"layout_optimization": False})
 
     def judge_planes(*arguments: Any) -> Any:
-        # Inductor mistakes the strides of a padding's gradient if the images are channels_last.
         return judge(*(image.contiguous() for image in arguments[:3]), *arguments[3:])
 
     vars(learner.model)["trace"], vars(learner.objective)["forward"] = trace, judge_planes
@@ -87,7 +89,7 @@ def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
         learner.optimizer.state.clear()
     on_gpu = case.device.type == "cuda"
     if contender == "compile":
-        _compile(learner, "reduce-overhead" if on_gpu else None)
+        _compile(learner, on_gpu)
     low = dark_scene(case.shape).to(case.device).contiguous(memory_format=layout)
     high, replay = low**0.4, Replay(case.device, capture=contender == "lowlight")
 
