@@ -1,15 +1,17 @@
 """What a model needs in order to run on a large image, found by running it on a small one."""
 
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .answers import Measuring
 from .tiles import InTile, Span, Tile, round_up
 
-# Peak memory over the inputs and output of the widest layer.
-_PEAK_OVER_WIDEST = 3
+# For the workspace of convolutions and what the allocator holds back.
+_HEADROOM = 1.5
 
 
 class Needs(NamedTuple):
@@ -20,6 +22,7 @@ class Needs(NamedTuple):
     obstacle: str | None  # why the model cannot run in tiles
 
 
+@torch.inference_mode()
 def find_needs(model: nn.Module, device: torch.device) -> Needs:
     reach, multiple = getattr(model, "reach", None), getattr(model, "multiple", 1)
     margin, side = round_up(reach or 0, multiple), round_up(32, multiple)
@@ -28,20 +31,9 @@ def find_needs(model: nn.Module, device: torch.device) -> Needs:
     noise = torch.rand(1, 3, side, length, generator=torch.Generator().manual_seed(0))
     x = (noise * torch.linspace(0.02, 0.6, length)).to(device)
 
-    sizes = [2 * x.nbytes]
-
-    def note_size(module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
-        values = [value for value in (*inputs, output) if isinstance(value, Tensor) and value.ndim == 4]
-        # The probe is oblong, so what is square has a fixed size.
-        sizes.append(sum(value.nbytes for value in values if value.shape[2] != value.shape[3]))
-
-    hooks = [module.register_forward_hook(note_size) for module in model.modules()]
     measuring = Measuring()
-    try:
+    with _PeakMemory() as memory:
         whole = measuring.run(model, x)
-    finally:
-        for hook in hooks:
-            hook.remove()
 
     obstacle = None
     if reach is None:
@@ -52,5 +44,26 @@ def find_needs(model: nn.Module, device: torch.device) -> Needs:
         rounding = 2e-2 if device.type == "cuda" else 1e-3  # a GPU's convolutions keep 10 bits
         if (tile.inner(part) - tile.inner(whole)).abs().max() > rounding * whole.abs().max():
             obstacle = "a block looks further than its declared reach, or pools without whole_image()"
-    bytes_per_pixel = _PEAK_OVER_WIDEST * max(sizes) / (side * length)
+    bytes_per_pixel = _HEADROOM * max(memory.peak, 2 * x.nbytes) / (side * length)
     return Needs(len(measuring.answers), bytes_per_pixel, multiple, reach or 0, obstacle)
+
+
+class _PeakMemory(TorchFunctionMode):
+    """The most bytes that feature maps take at once. The probe is oblong, so square ones have a fixed size."""
+
+    def __init__(self) -> None:
+        self.peak = 0
+        self._alive: WeakValueDictionary[int, torch.UntypedStorage] = WeakValueDictionary()
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        for value in (*args, result):
+            if (
+                isinstance(value, Tensor)
+                and value.layout == torch.strided
+                and value.ndim == 4
+                and value.shape[2] != value.shape[3]
+            ):
+                self._alive[value.untyped_storage().data_ptr()] = value.untyped_storage()
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self._alive.values()))
+        return result
