@@ -33,7 +33,7 @@ SMALLEST_BATCHED_PLANE = 64
 # What a step of the forward kernel costs, in the time that it spends on one element of each thread.
 _MERGE_COST = 25
 _EXCHANGE_COST = 45
-_SPLIT_PIXEL_COST = 1.4  # a factor, for blocks that use only part of each pixel they fetch
+_SPLIT_PIXEL_COST = 16  # a block that takes only b bytes of each pixel is slower by a factor of 1 + this / b
 
 _NO_STOP = cuda.Stop(0, 0, 0.0, 0)
 
@@ -152,6 +152,7 @@ def _resident_options(
     widths = [whole, *range(packet, whole, packet)] if inner else [1, 2, 4, 8, 16]
     for across in widths:
         groups = images * ceil_div(channels, across)
+        slowdown = 1 + _SPLIT_PIXEL_COST / (across * element_size) if inner and across < whole else 1
         for size in range(1, min(device.multiprocessors, cuda.MAX_TEAM) + 1):
             span = ceil_div(height * width, size)
             resident = ceil_div(span, cuda.TEAM_THREADS // across * packet) * packet
@@ -159,5 +160,5 @@ def _resident_options(
                 continue
             count = min(device.multiprocessors // size, groups)
             step = resident + _MERGE_COST + (_EXCHANGE_COST + size * across / 100 if size > 1 else 0)
-            cost = ceil_div(groups, count) * step * (_SPLIT_PIXEL_COST if inner and across < whole else 1)
+            cost = ceil_div(groups, count) * step * slowdown
             yield cost, Teams(cut(shape, inner, across, cuda.TEAM_THREADS, span), count, resident)

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 TOLERANCES = {FP32: 3e-4, FP16: 2e-3, BF16: 1e-2}
-# Between them: a block to a plane, teams of blocks, one team of all, several rounds, and planes that do not fit on chip.
+# A block to a plane, teams of blocks, one team of all, several rounds, and planes that do not fit on chip.
 CASES = [
     ((8, 24, 192, 192), BF16, "channels_last"),
     ((2, 24, 400, 600), BF16, "channels_last"),

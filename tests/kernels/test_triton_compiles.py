@@ -1,0 +1,101 @@
+"""Compiles every Triton kernel for real GPUs, with none present. The interpreter accepts much that the compiler won't.
+
+The compiler runs in this file as a script, since a process that has loaded the interpreter cannot leave it.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+triton = pytest.importorskip("triton")
+
+OPS = ("curve", "norm_affine", "plane_statistics", "ssim")
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype", "layout"),
+    [(90, "bfloat16", "channels_last"), (80, "float32", "contiguous_format"), (80, "float16", "cropped")],
+)
+def test_every_kernel_compiles(capability, dtype, layout):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, __file__, str(capability), dtype, layout]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-4000:]
+    defined, compiled = json.loads(result.stdout)
+    assert {kernel["name"] for kernel in compiled} == set(defined)
+    for kernel in compiled:
+        assert kernel["cubin"] > 0
+        assert kernel["target"].startswith(f"sm_{capability}")
+        assert kernel["variants"] <= 2, "it is compiled again for each size"
+        if kernel["load_bytes"]:  # aligned maps get wide loads, and no others do
+            assert kernel["vectorised"] == (kernel["load_bytes"] > 4), kernel
+    assert any(kernel["vectorised"] for kernel in compiled) == (layout != "cropped")
+
+
+def run_every_op(modules, dtype, layout, height, width):
+    def maps(channels):
+        memory_format = torch.channels_last if layout == "cropped" else getattr(torch, layout)
+        whole = torch.empty(2, channels, height, width, dtype=dtype, memory_format=memory_format)
+        return whole[..., 1:] if layout == "cropped" else whole
+
+    curve, norm_affine, plane_statistics, ssim = modules
+    image, x, table, depth = maps(3), maps(24), torch.empty(2, 24, 1, 1), torch.empty(2, dtype=torch.int32)
+    curve.forward(image, x, image)
+    curve.backward(image, image, x, image, x)
+    for steps in (1, 10):
+        statistics = torch.empty(2, steps, 24), torch.empty(2, steps, 24), depth
+        norm_affine.forward(x, x, x, steps, 1e-5, norm_affine.Stop(table, table, 0.1), x, *statistics)
+        norm_affine.backward(x, x, x, x, *statistics, 1e-5, x, x, x)
+    plane_statistics.forward(x, table, table, table, table)
+    plane_statistics.backward(table, table, table, x, table, table, table, x)
+    ssim.forward(image, image, torch.empty(2))
+    ssim.backward(torch.empty(2), image, image, image)
+
+
+def compile_every_op(capability, dtype, layout):
+    """Calls the backends as the ops do, on a driver that is only a target, and with launches that only compile."""
+    target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
+    triton.runtime.driver.set_active(
+        SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)
+    )
+    binaries = {}
+
+    def compile_only(function, grid):
+        def launch(*arguments, **options):
+            binary = function.run(*arguments, grid=grid, warmup=True, **options)
+            tile = next((argument for argument in arguments if hasattr(argument, "vector")), None)
+            binaries[binary.hash] = name_of(function), binary, tile
+
+        return launch
+
+    def name_of(function):
+        return f"{function.__module__}.{function.__name__}"
+
+    triton.JITFunction.__getitem__ = compile_only
+    modules = [import_module(f"lowlight.kernels.{op}.triton") for op in OPS]
+    for height, width in [(32, 32), (24, 43)]:
+        run_every_op(modules, dtype, layout, height, width)
+    functions = [value for module in modules for value in vars(module).values()]
+    defined = [name_of(value) for value in functions if getattr(value, "do_not_specialize", None)]
+    return defined, [
+        {
+            "name": name,
+            "cubin": len(binary.asm["cubin"]),
+            "target": re.search(r"\.target (\w+)", binary.asm["ptx"])[1],
+            "variants": sum(name == other for other, *_ in binaries.values()),
+            "load_bytes": tile and tile.vector * dtype.itemsize,
+            "vectorised": bool(re.search(r"ld\.global\S*\.(v[24]\.b32|b64)", binary.asm["ptx"])),
+        }
+        for name, binary, tile in binaries.values()
+    ]
+
+
+if __name__ == "__main__":
+    print(json.dumps(compile_every_op(int(sys.argv[1]), getattr(torch, sys.argv[2]), sys.argv[3])))
