@@ -20,7 +20,7 @@ class Device(NamedTuple):
 
 @cache
 def describe(device: torch.device) -> Device:
-    properties = torch.cuda.get_device_properties(device)
+    properties: Any = torch.cuda.get_device_properties(device)
     return Device(properties.multi_processor_count, properties.shared_memory_per_block_optin)
 
 

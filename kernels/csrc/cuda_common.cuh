@@ -62,6 +62,13 @@ struct Share {
   }
 };
 
+// `base + index * stride` in global memory. Written out, this takes five instructions in place of one.
+__device__ inline char* offset(char* base, int index, int stride) {
+  size_t address;
+  asm("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "r"(stride), "l"(__cvta_generic_to_global(base)));
+  return static_cast<char*>(__cvta_global_to_generic(address));
+}
+
 // The span of one plane.
 template <class T>
 struct Strip {
@@ -74,7 +81,7 @@ struct Strip {
                   share.start * map.pixel_stride,
               map.pixel_stride) {}
 
-  __device__ T& operator[](int pixel) const { return *reinterpret_cast<T*>(data + int64_t{pixel} * stride); }
+  __device__ T& operator[](int pixel) const { return *reinterpret_cast<T*>(offset(data, pixel, stride)); }
 };
 
 __device__ inline float widen(float value) { return value; }

@@ -14,6 +14,7 @@ template <class T>
 __device__ void copy_span(void* to, const void* from, int bytes) {
   const bool aligned = (reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 == 0;
   const int vectors = aligned ? bytes / 16 : 0;
+#pragma unroll 1
   for (int first = threadIdx.x; first < vectors; first += 4 * kThreads) {
     uint4 values[4];
 #pragma unroll

@@ -20,6 +20,7 @@ struct Inputs {
 // Fills a block's (steps, kMaxAcross) table, in which the means of steps from `solved` on are known.
 __device__ void load_statistics(const Cut& cut, const Share& share, const Trace& trace, const float2* sums, int solved,
                                 int depth, Statistics* table) {
+#pragma unroll 1
   for (int i = threadIdx.x; i < depth * cut.across; i += kThreads) {
     const int step = i / cut.across, column = i % cut.across;
     const int channel = min(share.first_channel + column, cut.channels - 1);

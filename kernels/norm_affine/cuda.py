@@ -42,7 +42,7 @@ class Teams(NamedTuple):
     """How the forward kernel shares out the planes."""
 
     cut: Any
-    count: int
+    at_once: int
     resident: int  # elements that each thread keeps on chip; 0 if the planes do not fit
 
 
@@ -65,7 +65,7 @@ def forward(
     x, alpha, beta = with_even_rows(x, alpha, beta)
     views, queue, inner = [view(tensor) for tensor in (x, alpha, beta, out)], stream(x), channels_inner(x)
     teams = plan_teams(x.shape, inner, x.element_size(), describe(x.device))
-    words = teams.count * 2 * teams.cut.across * teams.cut.splits if teams.cut.splits > 1 else 0
+    words = teams.at_once * 2 * teams.cut.across * teams.cut.splits if teams.cut.splits > 1 else 0
     mail = x.new_zeros(words, dtype=torch.int64)
     trace = _trace(mean, var, depth, eps)
     rule = _NO_STOP
