@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from ..common.errors import LowlightError, unknown
 
 BACKENDS = ("reference", "cpu", "triton", "cuda")
+OPS = ("curve", "norm_affine", "plane_statistics", "ssim")
 
 # What a request may run on, best first. Past the end lies the reference.
 _CANDIDATES = {

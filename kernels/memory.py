@@ -11,8 +11,9 @@ from contextlib import suppress
 
 import torch
 
-SMALLEST = 16 << 20  # malloc recycles smaller blocks well enough
+HUGE_PAGE = 2 << 20  # smaller outputs are left to malloc
 _MOST_IDLE = 1 << 30
+_MOST_IDLE_OF_OTHER_SIZES = 64 << 20
 
 _idle: dict[int, list[mmap.mmap]] = {}
 
@@ -21,14 +22,16 @@ def storage(size: int) -> torch.UntypedStorage:
     """`size` uninitialised bytes."""
     if sys.platform != "linux":
         return torch.UntypedStorage(size, device="cpu")
+    length = size + -size % HUGE_PAGE
     try:
-        block = _idle[size].pop()
+        block = _idle[length].pop()
     except LookupError:
-        release_idle()  # so that the blocks held never add up to more than were once in use together
-        block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if _idle_bytes() > _MOST_IDLE_OF_OTHER_SIZES:
+            release_idle()
+        block = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
         with suppress(OSError):  # a kernel without huge pages
             block.madvise(mmap.MADV_HUGEPAGE)
-    loan = memoryview(block)
+    loan = memoryview(block)[:size]
     weakref.finalize(loan, _take_back, block)
     return torch.frombuffer(loan, dtype=torch.uint8).untyped_storage()
 
@@ -38,8 +41,10 @@ def release_idle() -> None:
     _idle.clear()
 
 
+def _idle_bytes() -> int:
+    return sum(size * len(blocks) for size, blocks in _idle.copy().items())
+
+
 def _take_back(block: mmap.mmap) -> None:
-    if len(block) + sum(size * len(blocks) for size, blocks in _idle.copy().items()) <= _MOST_IDLE:
-        with suppress(OSError):
-            block.madvise(mmap.MADV_FREE)  # the system may reclaim the pages if it runs short
+    if len(block) + _idle_bytes() <= _MOST_IDLE:
         _idle.setdefault(len(block), []).append(block)

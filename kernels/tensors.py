@@ -51,7 +51,7 @@ def new_map(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype
     """An uninitialised dense tensor with the device and memory format of `like`, and by default its shape and dtype."""
     shape, dtype, layout = shape or like.shape, dtype or like.dtype, memory_format(like)
     # A subclass may be a fake tensor, which has no memory.
-    if like.is_cpu and type(like) is Tensor and (size := math.prod(shape) * dtype.itemsize) >= memory.SMALLEST:
+    if like.is_cpu and type(like) is Tensor and (size := math.prod(shape) * dtype.itemsize) >= memory.HUGE_PAGE:
         strides = torch.empty(shape, device="meta", memory_format=layout).stride()
         return like.new_empty(0, dtype=dtype).set_(memory.storage(size), 0, shape, strides)
     return torch.empty(shape, dtype=dtype, device=like.device, memory_format=layout)

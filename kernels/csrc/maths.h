@@ -39,9 +39,13 @@ LOWLIGHT_INLINE T normalise(T x, T mean, T inverse_std) {
 
 // Keeps a NaN, as torch.relu does.
 template <class T>
-LOWLIGHT_INLINE T affine_relu(T normalised, T gain, T beta) {
-  const T y = gain * normalised + beta;
+LOWLIGHT_INLINE T relu(T y) {
   return y < T{} ? T{} : y;
+}
+
+template <class T>
+LOWLIGHT_INLINE T affine_relu(T normalised, T gain, T beta) {
+  return relu<T>(gain * normalised + beta);
 }
 
 template <class T>

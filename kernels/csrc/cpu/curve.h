@@ -1,4 +1,6 @@
 // The curve: every step of a pixel in registers, so each map is read or written once.
+//
+// The loops over steps are unrolled so that each map has its own load instruction, which the prefetcher goes by.
 #pragma once
 
 #include "planes.h"
@@ -18,10 +20,10 @@ struct CurveWorker {
 template <class Body>
 void for_curve_spans(int threads, const std::vector<View>& views, Body body) {
   const View &image = views[0], &params = views[1];
-  const int64_t pixels = image.h * image.w, tile = kUnroll * kLanes;
+  const int64_t pixels = image.h * image.w, tile = 4 * kLanes;
   // Long runs suit the prefetcher, but whatever is converted has to stay in the cache.
   const bool in_place = std::all_of(views.begin(), views.end(), Planes::in_place);
-  const int64_t span = in_place ? 8192 : std::max<int64_t>(1, 3072 / params.c / tile) * tile;
+  const int64_t span = in_place ? 8192 : std::max<int64_t>(1, 2048 / params.c / tile) * tile;
   const int64_t spans = divide_up(pixels, span), tasks = image.n * spans;
   const auto work = [&](Team team, CurveWorker& worker) {
     for (int64_t task = team.begin(tasks); task < team.end(tasks); ++task) {
@@ -41,9 +43,10 @@ inline void curve_forward(int threads, View image, View params, View out) {
       for_tiles<4>(0, kLanes, count, [&](auto tile) LOWLIGHT_LAMBDA {
         Vec x[tile.size];
         for (int u = 0; u < tile.size; ++u) x[u] = tile.get(input[c], u);
+#pragma GCC unroll 8
         for (int64_t k = 0; k < steps; ++k)
           for (int u = 0; u < tile.size; ++u) x[u] = curve_step(x[u], tile.get(a[k * channels + c], u));
-        for (int u = 0; u < tile.size; ++u) tile.put(output[c], u, x[u]);
+        tile.put(output[c], x, output.streamed);
       });
     }
     worker.maps[2].commit(n, begin, count);
@@ -59,24 +62,27 @@ inline void curve_backward(int threads, View grad, View image, View params, View
     const Rows grad_input = worker.maps[3].target(n, begin), grad_a = worker.maps[4].target(n, begin);
     float* history = worker.history;
     for (int64_t c = 0; c < channels; ++c) {
-      for_tiles<4>(0, kLanes, count, [&](auto tile) LOWLIGHT_LAMBDA {
-        Vec x[tile.size], g[tile.size];
+      for_tiles<2>(0, kLanes, count, [&](auto tile) LOWLIGHT_LAMBDA {
+        Vec x[tile.size], g[tile.size], of_a[tile.size];
         for (int u = 0; u < tile.size; ++u) x[u] = tile.get(input[c], u), g[u] = tile.get(upstream[c], u);
+#pragma GCC unroll 8
         for (int64_t k = 0; k < steps; ++k) {
           for (int u = 0; u < tile.size; ++u) {
             store(history + (k * tile.size + u) * kLanes, x[u]);
             x[u] = curve_step(x[u], tile.get(a[k * channels + c], u));
           }
         }
+#pragma GCC unroll 8
         for (int64_t k = steps - 1; k >= 0; --k) {
           for (int u = 0; u < tile.size; ++u) {
             const Vec before = load(history + (k * tile.size + u) * kLanes);
             const Vec slope = curve_slope_in_x(before, tile.get(a[k * channels + c], u));
-            tile.put(grad_a[k * channels + c], u, g[u] * curve_slope_in_a(before));
+            of_a[u] = g[u] * curve_slope_in_a(before);
             g[u] *= slope;
           }
+          tile.put(grad_a[k * channels + c], of_a, grad_a.streamed);
         }
-        for (int u = 0; u < tile.size; ++u) tile.put(grad_input[c], u, g[u]);
+        tile.put(grad_input[c], g, grad_input.streamed);
       });
     }
     worker.maps[3].commit(n, begin, count);

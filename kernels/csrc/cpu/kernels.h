@@ -32,8 +32,14 @@ struct CpuKernels {
   void (*ssim_backward)(int, Address grad, View x, View y, Taps taps, float c1, float c2, View grad_x);
 };
 
-namespace baseline { extern const CpuKernels kernels; }
-namespace avx2 { extern const CpuKernels kernels; }
-namespace avx512 { extern const CpuKernels kernels; }
+namespace baseline {
+extern const CpuKernels kernels;
+}
+namespace avx2 {
+extern const CpuKernels kernels;
+}
+namespace avx512 {
+extern const CpuKernels kernels;
+}
 
 }  // namespace lowlight

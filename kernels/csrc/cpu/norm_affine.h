@@ -17,8 +17,14 @@ struct Loop {
   int32_t* depth;
 
   Loop(View x, View alpha, View beta, int steps, float eps, Address mean, Address var, Address depth)
-      : x(x), alpha(alpha), beta(beta), steps(steps), eps(eps), mean(floats(mean)),
-        var(floats(var)), depth(reinterpret_cast<int32_t*>(depth)) {}
+      : x(x),
+        alpha(alpha),
+        beta(beta),
+        steps(steps),
+        eps(eps),
+        mean(floats(mean)),
+        var(floats(var)),
+        depth(reinterpret_cast<int32_t*>(depth)) {}
 
   int64_t row(int64_t n, int k) const { return (n * steps + k) * x.c; }
   int useful(int threads) const { return useful_threads(threads, x.n * x.c * x.h * x.w * (steps + 2)); }
@@ -35,34 +41,31 @@ class LoopWorker : public Sweep {
   }
 
   void load_statistics() {
-    for (int k = 0; k < loop.depth[n]; ++k) set_statistics(k, loop.mean + loop.row(n, k) + c, loop.var + loop.row(n, k) + c);
+    for (int k = 0; k < loop.depth[n]; ++k)
+      set_statistics(k, loop.mean + loop.row(n, k) + c, loop.var + loop.row(n, k) + c);
   }
 
-  // Takes `source`, which holds X_from, to X_to. Writes that to `target` and adds it to `moments`, if they are given.
-  void advance(const View& source, int from, int to, const View* target, LaneMoments* moments) {
+  // Takes `source` through the first `steps` steps, in registers.
+  void replay(const View& source, int steps, const View& out) {
     const Sequence input = sequence(source), alphas = sequence(loop.alpha), betas = sequence(loop.beta);
-    const Sequence output = sequence(target ? *target : source);
-    const int64_t period = units.period;
-    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+    const Sequence output = sequence(out);
+    pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
       const float* x = input.read(begin, count, buffer(0));
-      const float* alpha = from < to ? alphas.read(begin, count, buffer(1)) : nullptr;
-      const float* beta = from < to ? betas.read(begin, count, buffer(2)) : nullptr;
-      float* out = target ? output.target(begin, buffer(3)) : nullptr;
-      for (int64_t phase = 0; phase < period; phase += kLanes) {
-        LaneMoments::Run run;
-        for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+      const float *alpha = alphas.read(begin, count, buffer(1)), *beta = betas.read(begin, count, buffer(2));
+      float* target = output.target(begin, buffer(3));
+      const bool streamed = output.streams(begin);
+      Prefetch ahead[] = {input.prefetch(next), alphas.prefetch(next), betas.prefetch(next)};
+      for (int64_t phase = 0; phase < units.period; phase += kLanes) {
+        for_tiles(phase, units.period, count, [&](auto tile) LOWLIGHT_LAMBDA {
           Vec state[tile.size], gain[tile.size], shift[tile.size];
-          for (int u = 0; u < tile.size; ++u) state[u] = tile.get(x, u);
-          if (from < to) {
-            for (int u = 0; u < tile.size; ++u) gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
-            for (int k = from; k < to; ++k) step<tile.size>(k, phase, state, gain, shift);
-          }
-          if (out) for (int u = 0; u < tile.size; ++u) tile.put(out, u, state[u]);
-          if (moments) run.add(tile, state);
+          for (int u = 0; u < tile.size; ++u)
+            state[u] = tile.get(x, u), gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+          for (Prefetch& map : ahead) map.advance<tile.size>();
+          for (int k = 0; k < steps; ++k) step<tile.size>(k, phase, state, gain, shift);
+          tile.put(target, state, streamed);
         });
-        if (moments) moments->add(phase, run);
       }
-      if (out) output.commit(begin, count, out);
+      output.commit(begin, count, target);
     });
   }
 
@@ -86,38 +89,94 @@ struct Confidence {
   const float *weight, *bias;  // null without an early stop
   StopRule rule;
 
-  float logit(const float* var, int64_t channels) const { return std::inner_product(var, var + channels, weight, double(*bias)); }
+  float logit(const float* var, int64_t channels) const {
+    return std::inner_product(var, var + channels, weight, double(*bias));
+  }
 };
 
 class ForwardWorker : public LoopWorker {
  public:
   ForwardWorker(const Units& units, const Loop& loop, Exchange<Moments<double>>* exchange)
-      : LoopWorker(units, loop), exchange_(exchange), lanes_(units), moments_(units.group), mean_(units.group), var_(units.group) {}
+      : LoopWorker(units, loop),
+        exchange_(exchange),
+        lanes_(units),
+        moments_(units.group),
+        mean_(units.group),
+        var_(units.group) {}
 
   // Runs up to `steps` steps and returns how many. A unit can stop by itself only if it holds all channels.
   int run(int steps, Confidence stop, const View& state, const View& out) {
-    const View* source = &loop.x;
-    int from = 0, k = 0;
-    for (; k < steps; ++k) {
-      const bool keep = k - from == kStepsPerStore;
-      advance(*source, from, k, keep ? &state : nullptr, &lanes_);
-      if (keep) source = &state, from = k;
+    measure_input();
+    for (int k = 0;; ++k) {
       lanes_.collect(moments_);
       exchange_->merge(team, turn_, moments_);
-      for (int64_t i = 0; i < units.group; ++i) mean_[i] = moments_[i].mean, var_[i] = moments_[i].squares / units.pixels;
-      if (stop.weight && stop.rule.stops_at(stop.logit(var_, units.channels))) break;
+      for (int64_t i = 0; i < units.group; ++i)
+        mean_[i] = moments_[i].mean, var_[i] = moments_[i].squares / units.pixels;
+      if (stop.weight && stop.rule.stops_at(stop.logit(var_, units.channels))) {
+        if (state.data != out.data) replay(state, 0, out);
+        return k;
+      }
       set_statistics(k, mean_, var_);
       if (team.rank == 0) {
         std::copy_n(&mean_[0], units.group, loop.mean + loop.row(n, k) + c);
         std::copy_n(&var_[0], units.group, loop.var + loop.row(n, k) + c);
       }
+      const View& source = k == 0 ? loop.x : state;
+      if (k + 1 == steps) return take_step<false>(k, source, out), steps;
+      take_step<true>(k, source, state);
     }
-    advance(*source, from, k, &out, nullptr);
-    return k;
   }
 
  private:
-  static constexpr int kStepsPerStore = 3;  // recomputing a few steps costs less than writing the state
+  void measure_input() {
+    const Sequence input = sequence(loop.x);
+    pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
+      const float* x = input.read(begin, count, buffer(0));
+      Prefetch ahead = input.prefetch(next);
+      for (int64_t phase = 0; phase < units.period; phase += kLanes) {
+        LaneMoments::Run run;
+        for_tiles(phase, units.period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+          Vec values[tile.size];
+          for (int u = 0; u < tile.size; ++u) values[u] = tile.get(x, u);
+          ahead.advance<tile.size>();
+          run.add(tile, values);
+        });
+        lanes_.add(phase, run);
+      }
+    });
+  }
+
+  template <bool Measure>
+  void take_step(int k, const View& source, const View& target) {
+    const Sequence input = sequence(source), alphas = sequence(loop.alpha), betas = sequence(loop.beta);
+    const Sequence output = sequence(target);
+    with_period([&](auto period, auto in_order) LOWLIGHT_LAMBDA {
+      pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
+        const float* x = input.read(begin, count, buffer(0));
+        const float *alpha = alphas.read(begin, count, buffer(1)), *beta = betas.read(begin, count, buffer(2));
+        float* out = output.target(begin, buffer(3));
+        const bool streamed = !Measure && k == 0 && output.streams(begin);
+        Prefetch ahead[] = {input.prefetch(next), alphas.prefetch(next), betas.prefetch(next)};
+        for (int64_t phase = 0; phase < period; phase += kLanes) {
+          const Vec centre = mean(k, phase), inverse_std = scale(k, phase);
+          LaneMoments::Run run;
+          for_tiles<4>(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+            Vec state[tile.size];
+            for (int u = 0; u < tile.size; ++u)
+              state[u] = affine_relu(normalise(tile.get(x, u), centre, inverse_std), tile.get(alpha, u) + 1.0f,
+                                     tile.get(beta, u));
+            if (!in_order)
+              for (Prefetch& map : ahead) map.advance<tile.size>();
+            tile.put(out, state, streamed);
+            if (Measure) run.add(tile, state);
+          });
+          if (Measure) lanes_.add(phase, run);
+        }
+        output.commit(begin, count, out);
+      });
+    });
+  }
+
   Exchange<Moments<double>>* exchange_;
   int turn_ = 0;
   LaneMoments lanes_;
@@ -163,11 +222,12 @@ inline void norm_affine_forward(int threads, View x, View alpha, View beta, int 
       if (loop.depth[n] == 0) ran[n] = known, loop.depth[n] = settled_depth(loop, stop, n, known);
   }
   for (int64_t n = 0; n < x.n; ++n)
-    for (float* table : {loop.mean, loop.var}) std::fill(table + loop.row(n, loop.depth[n]), table + loop.row(n, steps), 0.0f);
+    for (float* table : {loop.mean, loop.var})
+      std::fill(table + loop.row(n, loop.depth[n]), table + loop.row(n, steps), 0.0f);
   const auto replay = [&](LoopWorker& worker) {
     if (loop.depth[worker.n] == ran[worker.n]) return;
     worker.load_statistics();
-    worker.advance(x, 0, loop.depth[worker.n], &out, nullptr);
+    worker.replay(x, loop.depth[worker.n], out);
   };
   for_units<LoopWorker>(threads, units, replay, loop);
 }
@@ -177,7 +237,7 @@ inline void norm_affine_replay(int threads, View x, View alpha, View beta, int s
   const Loop loop(x, alpha, beta, steps, eps, mean, var, depth);
   const auto replay = [&](LoopWorker& worker) {
     worker.load_statistics();
-    worker.advance(x, 0, loop.depth[worker.n], &out, nullptr);
+    worker.replay(x, loop.depth[worker.n], out);
   };
   for_units<LoopWorker>(loop.useful(threads), Units(out), replay, loop);
 }
@@ -194,71 +254,131 @@ struct GradientSums {
 class BackwardWorker : public LoopWorker {
  public:
   BackwardWorker(const Units& units, const Loop& loop, Exchange<GradientSums>* exchange)
-      : LoopWorker(units, loop), exchange_(exchange), lane_plain_(units.period), lane_product_(units.period), sums_(units.group),
-        mean_plain_(loop.steps * units.period), mean_product_(loop.steps * units.period), history_(loop.steps * kUnroll * kLanes) {}
+      : LoopWorker(units, loop),
+        exchange_(exchange),
+        lane_plain_(units.period),
+        lane_product_(units.period),
+        sums_(units.group),
+        mean_plain_(loop.steps * units.period),
+        mean_product_(loop.steps * units.period),
+        history_(loop.steps * kUnroll * kLanes) {
+    clear_sums();
+  }
 
   void find_sums(int k, const View& grad, const View& carry) {
     const bool last = k == loop.depth[n] - 1;
     const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta);
     const Sequence incoming = sequence(last ? grad : carry), outgoing = sequence(carry);
     const int64_t period = units.period;
-    std::fill_n(&lane_plain_[0], period, 0.0), std::fill_n(&lane_product_[0], period, 0.0);
-    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+    pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
       const float *x = input.read(begin, count, buffer(0)), *upstream = incoming.read(begin, count, buffer(1));
       const float *alpha = alphas.read(begin, count, buffer(2)), *beta = betas.read(begin, count, buffer(3));
       float* carried = k > 0 ? outgoing.target(begin, nullptr) : nullptr;
+      Prefetch ahead[] = {input.prefetch(next), incoming.prefetch(next), alphas.prefetch(next), betas.prefetch(next)};
       for (int64_t phase = 0; phase < period; phase += kLanes) {
         Vec plain{}, product{};
         for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
           Vec state[tile.size], gain[tile.size], shift[tile.size];
           for (int u = 0; u < tile.size; ++u)
             state[u] = tile.get(x, u), gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+          for (Prefetch& map : ahead) map.advance<tile.size>();
           for (int j = 0; j < k; ++j) step<tile.size>(j, phase, state, gain, shift);
           Vec tile_plain{}, tile_product{};
 #pragma GCC unroll 8
           for (int u = 0; u < tile.size; ++u) {
-            Vec normalised = normalise(state[u], mean(k, phase), scale(k, phase));
+            const Vec normalised = normalise(state[u], mean(k, phase), scale(k, phase));
             const Vec output = affine_relu(normalised, gain[u], shift[u]);
             Vec g = tile.get(upstream, u);
-            if (!last) g = through_normalise(k + 1, phase, g, normalise(output, mean(k + 1, phase), scale(k + 1, phase)));
+            if (!last)
+              g = through_normalise(k + 1, phase, g, normalise(output, mean(k + 1, phase), scale(k + 1, phase)));
             g = rounded(relu_backward(g, output) * gain[u]);
-            if (carried) tile.put(carried, u, g);
-            if (tile.lanes < kLanes) {
-              const Ints inside = lane_numbers() < tile.lanes;
-              g = inside ? g : Vec{}, normalised = inside ? normalised : Vec{};
-            }
-            tile_plain += g, tile_product += g * normalised;
+            state[u] = g;
+            tile_plain += tile.mask(g), tile_product += tile.mask(g * normalised);
           }
+          if (carried) tile.put(carried, state);
           plain += tile_plain, product += tile_product;
         });
         add_lanes(lane_plain_ + phase, plain), add_lanes(lane_product_ + phase, product);
       }
     });
-    for (int64_t i = 0; i < units.group; ++i) {
-      sums_[i] = {};
-      for (int64_t lane = i; lane < period; lane += units.group) sums_[i].merge({lane_plain_[lane], lane_product_[lane]});
-    }
-    exchange_->merge(team, turn_, sums_);
-    spread(mean_plain_ + k * period, [&](int64_t i) { return sums_[i].plain / units.pixels; });
-    spread(mean_product_ + k * period, [&](int64_t i) { return sums_[i].product / units.pixels; });
+    collect_sums(k);
+  }
+
+  // A lone step's gradients of alpha and beta need no sums. Writing them in the first pass leaves the second with two
+  // maps to read rather than four. The outputs are float32.
+  void single_step(const View& grad, const View& grad_x, const View& grad_alpha, const View& grad_beta) {
+    const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta),
+                   incoming = sequence(grad);
+    const Sequence of_x = sequence(grad_x), of_alpha = sequence(grad_alpha), of_beta = sequence(grad_beta);
+    with_period([&](auto period, auto in_order) LOWLIGHT_LAMBDA {
+      pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
+        const float *x = input.read(begin, count, buffer(0)), *upstream = incoming.read(begin, count, buffer(1));
+        const float *alpha = alphas.read(begin, count, buffer(2)), *beta = betas.read(begin, count, buffer(3));
+        float* const targets[] = {of_x.target(begin, nullptr), of_alpha.target(begin, nullptr),
+                                  of_beta.target(begin, nullptr)};
+        const bool streamed = of_alpha.streams(begin) && of_beta.streams(begin);
+        Prefetch ahead[] = {input.prefetch(next), incoming.prefetch(next), alphas.prefetch(next), betas.prefetch(next),
+                            of_x.prefetch(next)};
+        for (int64_t phase = 0; phase < period; phase += kLanes) {
+          const Vec centre = mean(0, phase), inverse_std = scale(0, phase);
+          Vec plain{}, product{};
+          for_tiles<2>(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+            Vec g[tile.size], scaled[tile.size], passed[tile.size];
+            for (int u = 0; u < tile.size; ++u) {
+              const Vec normalised = tile.mask(normalise(tile.get(x, u), centre, inverse_std)),
+                        gain = tile.get(alpha, u) + 1.0f;
+              passed[u] = relu_backward(tile.get(upstream, u), affine_relu(normalised, gain, tile.get(beta, u)));
+              scaled[u] = passed[u] * normalised, g[u] = rounded(passed[u] * gain);
+              plain += g[u], product += g[u] * normalised;
+            }
+            if (!in_order)
+              for (Prefetch& map : ahead) map.advance<tile.size>();
+            tile.put(targets[0], g), tile.put(targets[1], scaled, streamed), tile.put(targets[2], passed, streamed);
+          });
+          add_lanes(lane_plain_ + phase, plain), add_lanes(lane_product_ + phase, product);
+        }
+      });
+      collect_sums(0);
+      pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
+        const float* x = input.read(begin, count, buffer(0));
+        float* target = of_x.target(begin, nullptr);
+        Prefetch ahead[] = {input.prefetch(next), of_x.prefetch(next)};
+        for (int64_t phase = 0; phase < period; phase += kLanes) {
+          for_tiles<4>(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+            Vec g[tile.size];
+            for (int u = 0; u < tile.size; ++u)
+              g[u] = through_normalise(0, phase, tile.get(target, u),
+                                       normalise(tile.get(x, u), mean(0, phase), scale(0, phase)));
+            if (!in_order)
+              for (Prefetch& map : ahead) map.advance<tile.size>();
+            tile.put(target, g);
+          });
+        }
+      });
+    });
   }
 
   void write_gradients(const View& grad, const View& grad_x, const View& grad_alpha, const View& grad_beta) {
-    const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta), incoming = sequence(grad);
+    const Sequence input = sequence(loop.x), alphas = sequence(loop.alpha), betas = sequence(loop.beta),
+                   incoming = sequence(grad);
     const Sequence outputs[] = {sequence(grad_x), sequence(grad_alpha), sequence(grad_beta)};
     const int depth = loop.depth[n];
     const int64_t period = units.period;
     float* history = history_;
-    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+    pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
       const float *x = input.read(begin, count, buffer(0)), *upstream = incoming.read(begin, count, buffer(1));
       const float *alpha = alphas.read(begin, count, buffer(2)), *beta = betas.read(begin, count, buffer(3));
       float* targets[3];
       for (int i = 0; i < 3; ++i) targets[i] = outputs[i].target(begin, buffer(4 + i));
+      const bool streamed = outputs[0].streams(begin) && outputs[1].streams(begin) && outputs[2].streams(begin);
+      Prefetch ahead[] = {input.prefetch(next), incoming.prefetch(next), alphas.prefetch(next), betas.prefetch(next)};
       for (int64_t phase = 0; phase < period; phase += kLanes) {
         for_tiles<4>(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
-          Vec state[tile.size], gain[tile.size], shift[tile.size], g[tile.size], of_alpha[tile.size], of_beta[tile.size];
+          Vec state[tile.size], gain[tile.size], shift[tile.size], g[tile.size], of_alpha[tile.size],
+              of_beta[tile.size];
           for (int u = 0; u < tile.size; ++u)
             state[u] = tile.get(x, u), gain[u] = tile.get(alpha, u) + 1.0f, shift[u] = tile.get(beta, u);
+          for (Prefetch& map : ahead) map.advance<tile.size>();
           for (int k = 0; k < depth; ++k) {
             const Vec centre = mean(k, phase), inverse_std = scale(k, phase);
             for (int u = 0; u < tile.size; ++u) {
@@ -276,8 +396,8 @@ class BackwardWorker : public LoopWorker {
               g[u] = through_normalise(k, phase, rounded(passed * gain[u]), normalised);
             }
           }
-          for (int u = 0; u < tile.size; ++u)
-            tile.put(targets[0], u, g[u]), tile.put(targets[1], u, of_alpha[u]), tile.put(targets[2], u, of_beta[u]);
+          tile.put(targets[0], g, streamed && depth == 1);  // or else the carry has left it in the cache
+          tile.put(targets[1], of_alpha, streamed), tile.put(targets[2], of_beta, streamed);
         });
       }
       for (int i = 0; i < 3; ++i) outputs[i].commit(begin, count, targets[i]);
@@ -285,6 +405,22 @@ class BackwardWorker : public LoopWorker {
   }
 
  private:
+  void clear_sums() {
+    std::fill_n(&lane_plain_[0], units.period, 0.0), std::fill_n(&lane_product_[0], units.period, 0.0);
+  }
+
+  void collect_sums(int k) {
+    for (int64_t i = 0; i < units.group; ++i) {
+      sums_[i] = {};
+      for (int64_t lane = i; lane < units.period; lane += units.group)
+        sums_[i].merge({lane_plain_[lane], lane_product_[lane]});
+    }
+    clear_sums();
+    exchange_->merge(team, turn_, sums_);
+    spread(mean_plain_ + k * units.period, [&](int64_t i) { return sums_[i].plain / units.pixels; });
+    spread(mean_product_ + k * units.period, [&](int64_t i) { return sums_[i].product / units.pixels; });
+  }
+
   LOWLIGHT_INLINE Vec through_normalise(int k, int64_t phase, Vec g, Vec normalised) const {
     const int64_t at = k * units.period + phase;
     return normalise_backward(g, normalised, load(mean_plain_ + at), load(mean_product_ + at), scale(k, phase));
@@ -307,6 +443,7 @@ inline void norm_affine_backward(int threads, View grad, View x, View alpha, Vie
   Exchange<GradientSums> exchange(units, threads);
   const auto run = [&](BackwardWorker& worker) {
     worker.load_statistics();
+    if (steps == 1 && x.dtype == DType::float32) return worker.single_step(grad, grad_x, grad_alpha, grad_beta);
     for (int k = loop.depth[worker.n] - 1; k >= 0; --k) worker.find_sums(k, grad, carry);
     worker.write_gradients(grad, grad_x, grad_alpha, grad_beta);
   };

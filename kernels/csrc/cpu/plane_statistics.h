@@ -11,29 +11,38 @@ struct Peak {
   int64_t ties = 0;
 
   void merge(const Peak& other) {
-    if (other.value == value) ties += other.ties;
-    else if (other.value > value || std::isnan(other.value)) *this = other;
+    if (other.value == value)
+      ties += other.ties;
+    else if (other.value > value || std::isnan(other.value))
+      *this = other;
   }
 };
 
 class StatisticsWorker : public Sweep {
  public:
   StatisticsWorker(const Units& units, Exchange<Moments<double>>* moment_exchange, Exchange<Peak>* peak_exchange)
-      : Sweep(units), moments(units.group), peaks(units.group), moment_exchange_(moment_exchange),
-        peak_exchange_(peak_exchange), lanes_(units), lane_peaks_(units.period / kLanes) {}
+      : Sweep(units),
+        moments(units.group),
+        peaks(units.group),
+        moment_exchange_(moment_exchange),
+        peak_exchange_(peak_exchange),
+        lanes_(units),
+        lane_peaks_(units.period / kLanes) {}
 
   void measure(const View& view) {
     const Sequence input = sequence(view);
     const int64_t period = units.period;
     std::fill_n(&lane_peaks_[0], period / kLanes, LanePeaks{broadcast(-INFINITY), Ints{}, Ints{}});
-    pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+    pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
       const float* x = input.read(begin, count, buffer(0));
+      Prefetch ahead = input.prefetch(next);
       for (int64_t phase = 0; phase < period; phase += kLanes) {
         LaneMoments::Run run;
         LanePeaks top = lane_peaks_[phase / kLanes];
         for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
           Vec values[tile.size];
           for (int u = 0; u < tile.size; ++u) values[u] = tile.get(x, u);
+          ahead.advance<tile.size>();
           run.add(tile, values);
           top.add(tile, values);
         });
@@ -44,7 +53,8 @@ class StatisticsWorker : public Sweep {
     lanes_.collect(moments);
     for (int64_t i = 0; i < units.group; ++i) {
       peaks[i] = {};
-      for (int64_t lane = i; lane < period; lane += units.group) peaks[i].merge(lane_peaks_[lane / kLanes][lane % kLanes]);
+      for (int64_t lane = i; lane < period; lane += units.group)
+        peaks[i].merge(lane_peaks_[lane / kLanes][lane % kLanes]);
     }
     moment_exchange_->merge(team, moment_turn_, moments);
     peak_exchange_->merge(team, peak_turn_, peaks);
@@ -66,7 +76,8 @@ class StatisticsWorker : public Sweep {
       const Ints higher = inside & (highest > value);
       value = higher ? highest : value;
       Ints found{};
-      for (int u = 0; u < tile.size; ++u) found = values[u] == value ? found + 1 : found, saw_nan |= values[u] != values[u];
+      for (int u = 0; u < tile.size; ++u)
+        found = values[u] == value ? found + 1 : found, saw_nan |= values[u] != values[u];
       ties = (ties & ~higher) + (found & inside);
     }
 
@@ -100,7 +111,12 @@ inline void plane_statistics_forward(int threads, View x, Address mean, Address 
 
 struct StatisticsGradientWorker : Sweep {
   explicit StatisticsGradientWorker(const Units& units)
-      : Sweep(units), mean(units.period), maximum(units.period), of_mean(units.period), of_var(units.period), of_max(units.period) {}
+      : Sweep(units),
+        mean(units.period),
+        maximum(units.period),
+        of_mean(units.period),
+        of_var(units.period),
+        of_max(units.period) {}
   Buffer<float> mean, maximum, of_mean, of_var, of_max;
 };
 
@@ -115,17 +131,23 @@ inline void plane_statistics_backward(int threads, Address grad_mean, Address gr
     worker.spread(worker.of_var, [&](int64_t i) { return 2 * floats(grad_var)[plane + i] / units.pixels; });
     worker.spread(worker.of_max, [&](int64_t i) { return floats(grad_max)[plane + i] / floats(ties)[plane + i]; });
     const Sequence input = worker.sequence(x), output = worker.sequence(grad_x);
-    worker.pass([&](int64_t begin, int64_t count) LOWLIGHT_LAMBDA {
+    worker.pass([&](int64_t begin, int64_t count, int64_t next) LOWLIGHT_LAMBDA {
       const float* values = input.read(begin, count, worker.buffer(0));
       float* out = output.target(begin, worker.buffer(1));
+      const bool streamed = output.streams(begin);
+      Prefetch ahead = input.prefetch(next);
       for (int64_t phase = 0; phase < period; phase += kLanes) {
         const Vec centre = load(worker.mean + phase), top = load(worker.maximum + phase);
-        const Vec of_mean = load(worker.of_mean + phase), of_var = load(worker.of_var + phase), of_max = load(worker.of_max + phase);
+        const Vec of_mean = load(worker.of_mean + phase), of_var = load(worker.of_var + phase),
+                  of_max = load(worker.of_max + phase);
         for_tiles(phase, period, count, [&](auto tile) LOWLIGHT_LAMBDA {
+          Vec gradient[tile.size];
           for (int u = 0; u < tile.size; ++u) {
             const Vec value = tile.get(values, u);
-            tile.put(out, u, of_mean + of_var * (value - centre) + (value == top ? of_max : Vec{}));
+            gradient[u] = of_mean + of_var * (value - centre) + (value == top ? of_max : Vec{});
           }
+          ahead.advance<tile.size>();
+          tile.put(out, gradient, streamed);
         });
       }
       output.commit(begin, count, out);

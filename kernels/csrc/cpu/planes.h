@@ -8,16 +8,18 @@ namespace lowlight::LOWLIGHT_ISA {
 struct Rows {
   float* data;
   int64_t stride;
+  bool streamed;
   float* operator[](int64_t channel) const { return data + channel * stride; }
 };
 
 // Copies `count` pixels from their interleaved form to `rows`, or back.
 template <bool ToRows>
-void transpose(float* __restrict pixels, int64_t channels, int64_t count, Rows rows) {
+void transpose(float* __restrict pixels, int64_t channels, int64_t count, Rows rows, Prefetch ahead) {
   const auto move = [](float& pixel, float& row) LOWLIGHT_LAMBDA { ToRows ? row = pixel : pixel = row; };
   if (channels == 3) {  // a constant stride vectorises
-    float *__restrict red = rows[0], *__restrict green = rows[1], *__restrict blue = rows[2];
-    for (int64_t p = 0; p < count; ++p) move(pixels[3 * p], red[p]), move(pixels[3 * p + 1], green[p]), move(pixels[3 * p + 2], blue[p]);
+    float* __restrict red = rows[0], * __restrict green = rows[1], * __restrict blue = rows[2];
+    for (int64_t p = 0; p < count; ++p)
+      move(pixels[3 * p], red[p]), move(pixels[3 * p + 1], green[p]), move(pixels[3 * p + 2], blue[p]);
     return;
   }
   int64_t p = 0;
@@ -26,9 +28,12 @@ void transpose(float* __restrict pixels, int64_t channels, int64_t count, Rows r
       const int64_t c = std::min(next, channels - 4);  // the last four may overlap those before
       float* corner = pixels + p * channels + c;
       Vec block[4];
-      for (int i = 0; i < 4; ++i) block[i] = ToRows ? load_quads(corner + i * channels, 4 * channels) : load(rows[c + i] + p);
+      for (int i = 0; i < 4; ++i)
+        block[i] = ToRows ? load_quads(corner + i * channels, 4 * channels) : load(rows[c + i] + p);
+      ahead.advance<4>();
       transpose_quads(block);
-      for (int i = 0; i < 4; ++i) ToRows ? store(rows[c + i] + p, block[i]) : store_quads(corner + i * channels, 4 * channels, block[i]);
+      for (int i = 0; i < 4; ++i)
+        ToRows ? store(rows[c + i] + p, block[i]) : store_quads(corner + i * channels, 4 * channels, block[i]);
     }
   }
   for (; p < count; ++p)
@@ -50,15 +55,19 @@ class Planes {
 
   // Where to put values for `commit`.
   Rows target(int64_t n, int64_t begin) const {
-    return in_place_ ? Rows{reinterpret_cast<float*>(element(view_, n, 0)) + begin, view_.stride_c} : Rows{rows_, stride_};
+    if (!in_place_) return {rows_, stride_, false};
+    float* first = reinterpret_cast<float*>(element(view_, n, 0)) + begin;
+    return {first, view_.stride_c,
+            worth_streaming(view_) && starts_a_line(first) && starts_a_line(first + view_.stride_c)};
   }
 
   Rows read(int64_t n, int64_t begin, int64_t count) const {
     const Rows rows = target(n, begin);
     if (in_place_) return rows;
     if (interleaved_) {
-      const float* pixels = Sequence(view_, n, 0, view_.c).read(begin * view_.c, count * view_.c, pixels_);
-      transpose<true>(const_cast<float*>(pixels), view_.c, count, rows);
+      const Sequence sequence(view_, n, 0, view_.c);
+      const float* pixels = sequence.read(begin * view_.c, count * view_.c, pixels_);
+      transpose<true>(const_cast<float*>(pixels), view_.c, count, rows, sequence.prefetch((begin + count) * view_.c));
     } else {
       for (int64_t c = 0; c < view_.c; ++c) Sequence(view_, n, c, 1).read(begin, count, rows[c]);
     }
@@ -71,7 +80,7 @@ class Planes {
     if (interleaved_) {
       const Sequence sequence(view_, n, 0, view_.c);
       float* pixels = sequence.target(begin * view_.c, pixels_);
-      transpose<false>(pixels, view_.c, count, rows);
+      transpose<false>(pixels, view_.c, count, rows, sequence.prefetch((begin + count) * view_.c));
       sequence.commit(begin * view_.c, count * view_.c, pixels);
     } else {
       for (int64_t c = 0; c < view_.c; ++c) Sequence(view_, n, c, 1).commit(begin, count, rows[c]);

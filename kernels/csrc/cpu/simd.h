@@ -35,6 +35,39 @@ LOWLIGHT_INLINE Vec load(const float* source) { return *reinterpret_cast<const U
 LOWLIGHT_INLINE void store(float* target, Vec value) { *reinterpret_cast<UnalignedVec*>(target) = value; }
 LOWLIGHT_INLINE Vec broadcast(float value) { return value - Vec{}; }
 
+constexpr int kLineBytes = 64;
+
+inline bool starts_a_line(const void* address) { return reinterpret_cast<uintptr_t>(address) % kLineBytes == 0; }
+
+// Stores past the cache, which saves reading the old line first. `target` must be aligned.
+LOWLIGHT_INLINE void stream(float* target, Vec value) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(target, value);
+#elif defined(__AVX2__)
+  _mm256_stream_ps(target, value);
+#else
+  store(target, value);
+#endif
+}
+
+inline void finish_streams() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+// Asks for memory that will be needed next, a little at a time, so that it arrives during the arithmetic.
+struct Prefetch {
+  const char* next;
+  int element_bytes;
+
+  template <int Vectors>
+  LOWLIGHT_INLINE void advance() {
+    for (int byte = 0; byte < Vectors * int(sizeof(Vec)); byte += kLineBytes) __builtin_prefetch(next + byte);
+    next += Vectors * kLanes * element_bytes;
+  }
+};
+
 // Keeps the compiler from fusing the product that made `value` into a later addition.
 LOWLIGHT_INLINE Vec rounded(Vec value) {
 #if defined(__x86_64__)
@@ -171,8 +204,14 @@ template <int Size>
 struct Tile {
   static constexpr int size = Size, lanes = kLanes;
   int64_t offset, stride;
+  LOWLIGHT_INLINE Vec mask(Vec value) const { return value; }
   LOWLIGHT_INLINE Vec get(const float* source, int u) const { return load(source + offset + u * stride); }
-  LOWLIGHT_INLINE void put(float* target, int u, Vec value) const { store(target + offset + u * stride, value); }
+  LOWLIGHT_INLINE void put(float* target, const Vec* values, bool streamed = false) const {
+    if (streamed)
+      for (int u = 0; u < Size; ++u) stream(target + offset + u * stride, values[u]);
+    else
+      for (int u = 0; u < Size; ++u) store(target + offset + u * stride, values[u]);
+  }
 };
 
 // One vector that the end of the data may cut short.
@@ -180,8 +219,11 @@ struct EdgeTile {
   static constexpr int size = 1;
   int64_t offset;
   int lanes;
+  LOWLIGHT_INLINE Vec mask(Vec value) const { return lane_numbers() < lanes ? value : Vec{}; }
   LOWLIGHT_INLINE Vec get(const float* source, int) const { return load_part(source + offset, lanes); }
-  LOWLIGHT_INLINE void put(float* target, int, Vec value) const { store_part(target + offset, value, lanes); }
+  LOWLIGHT_INLINE void put(float* target, const Vec* values, bool = false) const {
+    store_part(target + offset, values[0], lanes);
+  }
 };
 
 // Calls `body` with tiles that cover the vectors at offset, offset + stride, ... below `count`.
@@ -201,7 +243,7 @@ class Buffer {
   operator T*() const { return data_.get(); }
 
  private:
-  static constexpr std::align_val_t kLine{64};
+  static constexpr std::align_val_t kLine{kLineBytes};
   struct Free {
     void operator()(T* data) const { ::operator delete(data, kLine); }
   };
@@ -209,3 +251,15 @@ class Buffer {
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA
+
+// GCC would compare and blend, which takes twice as long.
+#ifdef __AVX2__
+template <>
+LOWLIGHT_INLINE lowlight::LOWLIGHT_ISA::Vec lowlight::relu(LOWLIGHT_ISA::Vec y) {
+#ifdef __AVX512F__
+  return _mm512_maskz_max_ps(0xffff, _mm512_setzero_ps(), y);
+#else
+  return _mm256_max_ps(_mm256_setzero_ps(), y);
+#endif
+}
+#endif

@@ -23,7 +23,11 @@ struct SsimTiles {
   static constexpr int64_t kHeight = 256, kWidth = 320;
 
   SsimTiles(const View& x, int64_t height, int64_t width, int threads)
-      : channels(x.c), height(height), width(width), across(divide_up(width, kWidth)), down(divide_up(height, kHeight)) {
+      : channels(x.c),
+        height(height),
+        width(width),
+        across(divide_up(width, kWidth)),
+        down(divide_up(height, kHeight)) {
     // Shorter tiles repeat more of the halo, so cut them only as far as it takes to keep every thread busy.
     while (x.n * per_image() < 8 * threads && x.n * per_image() % threads && height / down > 4 * kHalo) ++down;
   }
@@ -32,8 +36,8 @@ struct SsimTiles {
 
   SsimTile operator[](int64_t task) const {
     const int64_t column = task / channels % across, row = task / channels / across % down;
-    return {task / per_image(), task % channels, height * row / down, height * (row + 1) / down,
-            width * column / across, width * (column + 1) / across};
+    return {task / per_image(),        task % channels,         height * row / down,
+            height * (row + 1) / down, width * column / across, width * (column + 1) / across};
   }
 
   int64_t channels, height, width, across, down;
@@ -64,21 +68,25 @@ class SsimWorker {
 
   // The gradient at a pixel is blur(constant) + s * blur(of_s) + d * blur(of_d), over the windows that hold it.
   void write_gradient(const SsimTile& tile, float weight, const View& grad_x) {
-    const int64_t first_row = std::max<int64_t>(0, tile.top - kHalo), first_column = std::max<int64_t>(0, tile.left - kHalo);
+    const int64_t first_row = std::max<int64_t>(0, tile.top - kHalo),
+                  first_column = std::max<int64_t>(0, tile.left - kHalo);
     const int windows = std::min(tile.right, x_.w - kHalo) - first_column, width = tile.right - tile.left;
     const int absent = first_column - (tile.left - kHalo);  // windows that would start left of the image
     std::fill_n(ring(kConstant, 0), 3 * kWindow * kPitch, 0.0f);
     for (int64_t row = first_row; row < first_row + kHalo; ++row) read_row(tile, row, first_column, windows + kHalo);
     for (int64_t row = first_row; row < tile.bottom; ++row) {
-      float *constant = ring(kConstant, row) + absent, *of_s = ring(kOfS, row) + absent, *of_d = ring(kOfD, row) + absent;
+      float *constant = ring(kConstant, row) + absent, *of_s = ring(kOfS, row) + absent,
+            *of_d = ring(kOfD, row) + absent;
       if (row + kHalo < x_.h) {
         read_row(tile, row + kHalo, first_column, windows + kHalo);
         for_windows(row, windows, [&](int i, Ints inside, const Window& window) LOWLIGHT_LAMBDA {
-          const Vec by_variance = window.luminance * window.inverse_variances, by_mean = window.structure * window.inverse_means;
+          const Vec by_variance = window.luminance * window.inverse_variances,
+                    by_mean = window.structure * window.inverse_means;
           const Vec by_s = by_variance * (1.0f - window.structure), by_d = -by_variance * (1.0f + window.structure);
           const Vec rest = window.mean_s * (by_mean * (1.0f - window.luminance) - by_s) -
                            window.mean_d * (by_mean * (1.0f + window.luminance) + by_d);
-          store(constant + i, inside ? rest : Vec{}), store(of_s + i, inside ? by_s : Vec{}), store(of_d + i, inside ? by_d : Vec{});
+          store(constant + i, inside ? rest : Vec{}), store(of_s + i, inside ? by_s : Vec{}),
+              store(of_d + i, inside ? by_d : Vec{});
         });
       } else {
         for (float* map : {constant, of_s, of_d}) std::fill_n(map, windows, 0.0f);
@@ -92,7 +100,8 @@ class SsimWorker {
       }
       const float *s = ring(kS, row) + (tile.left - first_column), *d = ring(kD, row) + (tile.left - first_column);
       for (int i = 0; i < width; i += kLanes)
-        store(line(3) + i, 2 * weight * (blur_across(0, i) + load(s + i) * blur_across(1, i) + load(d + i) * blur_across(2, i)));
+        store(line(3) + i,
+              2 * weight * (blur_across(0, i) + load(s + i) * blur_across(1, i) + load(d + i) * blur_across(2, i)));
       write_run(line(3), width, element(grad_x, tile.n, tile.c, row, tile.left), grad_x.dtype, grad_x.stride_w);
     }
   }
@@ -149,9 +158,11 @@ class SsimWorker {
       const Vec mean_s = blur_across(0, i), mean_d = blur_across(1, i);
       const Vec square_s = mean_s * mean_s, square_d = mean_d * mean_d;
       const Vec var_s = blur_across(2, i) - square_s, var_d = blur_across(3, i) - square_d;
-      const Vec inverse_means = 1.0f / (square_s + square_d + twice_c1_), inverse_variances = 1.0f / (var_s + var_d + twice_c2_);
+      const Vec inverse_means = 1.0f / (square_s + square_d + twice_c1_),
+                inverse_variances = 1.0f / (var_s + var_d + twice_c2_);
       const Vec luminance = 1.0f - 2.0f * square_d * inverse_means, structure = 1.0f - 2.0f * var_d * inverse_variances;
-      body(i, lane_numbers() < count - i, Window{mean_s, mean_d, inverse_means, inverse_variances, luminance, structure});
+      body(i, lane_numbers() < count - i,
+           Window{mean_s, mean_d, inverse_means, inverse_variances, luminance, structure});
     }
   }
 

@@ -20,7 +20,7 @@ struct Units {
         count(view.n * view.c / group),
         length(pixels * group),
         period(std::lcm<int64_t>(group, kLanes)),
-        chunk(period * std::min(std::max<int64_t>(1, 2048 / period / kUnroll) * kUnroll, divide_up(length, period))) {}
+        chunk(period * std::min(std::max<int64_t>(1, 1536 / period / kUnroll) * kUnroll, divide_up(length, period))) {}
 
   int64_t channels, pixels;
   int64_t group;  // channels in a unit
@@ -38,22 +38,39 @@ class Sweep {
     c = unit * units.group % units.channels;
     team = sharers;
     backwards_ = false;
+    // A plane of odd size starts inside a cache line. A shorter first chunk aligns all the others.
+    skew_ = units.group == 1 && units.length > 4 * units.chunk ? unit * units.length % (kLineBytes / 4) : 0;
   }
 
   Sequence sequence(const View& view) const { return {view, n, c, units.group}; }
   float* buffer(int index) const { return buffers_ + index * units.chunk; }
 
-  // Calls `body(begin, count)` on each chunk. Passes alternate in direction, to start on what is still in the cache.
+  // Calls `body(begin, count, the next chunk's begin)` on each chunk.
+  // Passes alternate in direction, block by block, to start on what is still in the cache.
   template <class Body>
   LOWLIGHT_INLINE void pass(Body body) {
-    const int64_t chunks = divide_up(units.length, units.chunk), first = team.begin(chunks), last = team.end(chunks);
+    const int64_t chunks = divide_up(units.length + skew_, units.chunk), first = team.begin(chunks),
+                  last = team.end(chunks);
+    const auto edge = [&](int64_t chunk) { return std::clamp<int64_t>(chunk * units.chunk - skew_, 0, units.length); };
     const int64_t blocks = divide_up(last - first, kBlock);
     for (int64_t i = 0; i < blocks; ++i) {
       const int64_t start = first + (backwards_ ? blocks - 1 - i : i) * kBlock;
-      for (int64_t chunk = start; chunk < std::min(start + kBlock, last); ++chunk)
-        body(chunk * units.chunk, std::min(units.chunk, units.length - chunk * units.chunk));
+      const int64_t stop = std::min(start + kBlock, last);
+      for (int64_t chunk = start; chunk < stop; ++chunk)
+        body(edge(chunk), edge(chunk + 1) - edge(chunk),
+             edge(backwards_ && chunk + 1 == stop ? start - kBlock : chunk + 1));
     }
     backwards_ = !backwards_;
+  }
+
+  // Calls `body(period, in_order)`. A period of one vector, as in NCHW, is a constant: that frees the registers which
+  // held offsets, and memory is then read in order, which needs no help from prefetch instructions.
+  template <class Body>
+  LOWLIGHT_INLINE void with_period(Body body) const {
+    if (units.period == kLanes)
+      body(std::integral_constant<int64_t, kLanes>{}, std::true_type{});
+    else
+      body(units.period, std::false_type{});
   }
 
   // Repeats `value(channel within the unit)` along a pattern.
@@ -68,9 +85,10 @@ class Sweep {
   Team team;
 
  private:
-  static constexpr int kBuffers = 7, kBlock = 8;
+  static constexpr int kBuffers = 7, kBlock = 32;
   Buffer<float> buffers_;
   bool backwards_ = false;
+  int64_t skew_ = 0;
 };
 
 // Merges the per-channel results of the threads that share a unit. Every thread gets the same totals.
@@ -102,7 +120,7 @@ void for_units(int threads, const Units& units, Body body, const Arguments&... a
   const auto work = [&](Team team, Worker& worker) {
     int64_t alone = units.count;
     if (units.length >= 8192 * team.size) alone -= units.count % team.size;
-    if (units.length >= std::max(131072, 8192 * team.size)) alone = 0;
+    if (units.length >= 8192 * team.size && units.length * team.size >= 1 << 20) alone = 0;
     for (int64_t unit = team.begin(alone); unit < team.end(alone); ++unit) worker.start(unit, Team{}), body(worker);
     for (int64_t unit = alone; unit < units.count; ++unit) worker.start(unit, team), body(worker);
   };
@@ -115,8 +133,8 @@ class LaneMoments {
  public:
   struct Run {
     Vec origin{}, sum{}, squares{};
-    int count = 0;     // whole vectors
-    Vec edge{};        // a last, cut vector
+    int count = 0;  // whole vectors
+    Vec edge{};     // a last, cut vector
     int edge_lanes = 0;
 
     template <class AnyTile>

@@ -41,10 +41,11 @@ void run_workers(int threads, Body body, const Arguments&... arguments) {
   std::vector<Worker> workers;
   workers.reserve(threads);
   for (int rank = 0; rank < threads; ++rank) workers.emplace_back(arguments...);
-  if (threads == 1) return body(Team{}, workers[0]);
+  const auto run = [&](Team team) { body(team, workers[team.rank]), finish_streams(); };
+  if (threads == 1) return run(Team{});
 #ifdef _OPENMP
 #pragma omp parallel num_threads(threads)
-  body(Team{omp_get_thread_num(), omp_get_num_threads()}, workers[omp_get_thread_num()]);
+  run(Team{omp_get_thread_num(), omp_get_num_threads()});
 #endif
 }
 

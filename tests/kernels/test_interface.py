@@ -1,0 +1,117 @@
+"""Arguments, the choice of backend, and `lowlight doctor`."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+from lowlight import LowlightError
+from lowlight.cli.app import app
+from lowlight.kernels import (
+    Stop,
+    backends,
+    iterative_curve,
+    norm_affine,
+    norm_affine_loop,
+    norm_affine_replay,
+    norm_affine_trace,
+    plane_statistics,
+    ssim,
+    use_backend,
+)
+
+X = torch.full((2, 3, 4, 5), 0.5)
+TABLE, DEPTH = torch.ones(2, 4, 3), torch.ones(2, dtype=torch.int32)
+BAD_CALLS = {
+    r"params has 4 channels.*image's 3": lambda: iterative_curve(X, torch.ones(2, 4, 4, 5)),
+    r"params must have shape \(2, 3, 4, 5\)": lambda: iterative_curve(X, X[:1]),
+    r"image must be \(N, C, H, W\)": lambda: iterative_curve(X[0], X[0]),
+    r"image must be float.*uint8": lambda: iterative_curve(X.byte(), X),
+    r"params is on meta, but image is on cpu": lambda: iterative_curve(X, X.to("meta")),
+    r"alpha must be a tensor, not float": lambda: norm_affine(X, 1.0, X),
+    r"beta must have shape": lambda: norm_affine(X, X, X[:, :, :1]),
+    r"eps must not be negative": lambda: norm_affine(X, X, X, -1.0),
+    r"steps must be a whole number of at least 1, not 0": lambda: norm_affine_loop(X, X, X, 0),
+    r"steps must be a whole number of at least 1, not 2.5": lambda: norm_affine_loop(X, X, X, 2.5),
+    r"stop.weight must have shape \(3,\)": lambda: norm_affine_trace(X, X, X, 2, stop=Stop(DEPTH, DEPTH[:1], 0.1)),
+    r"stop.patience": lambda: norm_affine_trace(X, X, X, 2, stop=Stop(torch.ones(3), torch.ones(1), 0.1, 0)),
+    r"var must have shape \(2, 4, 3\)": lambda: norm_affine_replay(X, X, X, TABLE, TABLE[:, :2], DEPTH),
+    r"depth must have shape \(2,\)": lambda: norm_affine_replay(X, X, X, TABLE, TABLE, DEPTH[:1]),
+    r"no pixels": lambda: plane_statistics(X[:, :, :0]),
+    r"at least 11x11": lambda: ssim(X, X),
+    r"did you mean 'triton'": lambda: use_backend("Tritn").__enter__(),
+}
+
+
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_arguments_are_named(message):
+    with pytest.raises(LowlightError, match=message):
+        BAD_CALLS[message]()
+
+
+@pytest.fixture
+def fresh_choices():
+    backends.candidates.cache_clear()
+    yield
+    backends.candidates.cache_clear()
+
+
+@pytest.fixture
+def bare_machine(monkeypatch, fresh_choices):
+    for module in ("lowlight.kernels._native", "triton"):
+        monkeypatch.setitem(sys.modules, module, None)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("cpu", "compiler"), ("cuda", "compiler"), ("triton", "not installed")])
+def test_missing_backend_is_an_error_only_if_named(bare_machine, name, cause):
+    assert iterative_curve(X, X).mean() == 0.625
+    with pytest.raises(LowlightError, match=f"{name} backend is not available.*{cause}"), use_backend(name):
+        pass
+
+
+def test_named_backend_does_not_fall_back_on_another_device(monkeypatch):
+    monkeypatch.setattr(backends, "why_unavailable", lambda _: None)
+    with pytest.raises(LowlightError, match="cuda backend cannot run on a tensor on cpu"), use_backend("cuda"):
+        iterative_curve(X, X)
+
+
+def test_use_backend_nests_and_survives_an_error(plain_target):
+    x = X.to(plain_target.device)
+    with pytest.raises(ZeroDivisionError), use_backend("reference"):
+        assert backends.fused_request("curve", x) is None
+        _ = 1 / 0
+    assert backends.fused_request("curve", x) == plain_target.backend
+
+
+@pytest.mark.parametrize(
+    ("asked", "measured_faster", "expected"),
+    [("auto", True, "cuda"), ("auto", False, "triton"), ("cuda", False, "cuda")],
+)
+def test_cuda_is_chosen_only_where_measured_faster(monkeypatch, asked, measured_faster, expected):
+    monkeypatch.setattr(backends, "candidates", lambda *_: ("cuda", "triton"))
+    monkeypatch.setattr(
+        backends, "_module", lambda _, name: SimpleNamespace(name=name, preferred=lambda *_: measured_faster)
+    )
+    assert backends.implementation("curve", asked, X).name == expected
+
+
+def doctor_rows():
+    result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
+    return {line.split()[0]: line.split(maxsplit=1)[1].strip() for line in result.output.splitlines() if line.strip()}
+
+
+def test_doctor_names_the_active_backend(fresh_choices):
+    native = pytest.importorskip("lowlight.kernels._native")
+    rows = doctor_rows()
+    assert rows["cpu"].startswith("active")
+    assert native.cpu.instruction_set() in rows["cpu"]
+    assert all(rows[op].startswith("cpu") for op in backends.OPS)
+
+
+def test_doctor_says_why_a_backend_is_missing(bare_machine):
+    rows = doctor_rows()
+    assert rows["cpu"].startswith("unavailable")
+    assert "compiler" in rows["cpu"]
+    assert all(rows[op].startswith("reference") for op in backends.OPS)
