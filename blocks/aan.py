@@ -7,6 +7,8 @@ from .registry import register_block
 from .statistics import whole_image
 
 EPS = 1e-5
+# Adam moves all of the attention's weights at once; on smaller inputs that cannot shut T in a few steps.
+POOLED_SCALE = 0.1
 
 
 @register_block("aan")
@@ -29,7 +31,7 @@ class AANBlock(Block):
         """(alpha, beta), which depend on theta alone."""
         features = self.features(theta)
         summary = whole_image().summary(features)
-        weights = self.attention(torch.cat([summary.mean, summary.max], 1).to(features.dtype))
+        weights = self.attention(POOLED_SCALE * torch.cat([summary.mean, summary.max], 1).to(features.dtype))
         alpha = torch.relu(features * weights)
         return alpha, self.offset(alpha)
 

@@ -25,13 +25,14 @@ class AICEB(Block):
         threshold: float | None = None,
         patience: int = 3,
         shared: bool = True,
+        confidence_gain: float = 0.1,
     ) -> None:
         positive(steps=steps, patience=patience)
         layers = [AANBlock(in_channels) for _ in range(1 if shared else steps)]
         super().__init__(in_channels[0], reach=layers[0].reach)
         self.steps, self.threshold, self.patience, self.shared = steps, threshold, patience, shared
         self.layers = nn.ModuleList(layers)
-        self.confidence = ConfidenceHead(in_channels[0])
+        self.confidence = ConfidenceHead(in_channels[0], confidence_gain)
 
     def forward(self, x: Tensor, theta: Tensor) -> Tensor:
         if not self.shared:

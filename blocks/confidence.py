@@ -19,8 +19,8 @@ class ConfidenceHead(Block):
 
     def __init__(self, in_channels: int, gain: float = 0.1) -> None:
         super().__init__(1, reach=0, scale=None)
-        self.register_buffer("weight", torch.full((in_channels,), gain / in_channels))
-        self.register_buffer("bias", torch.zeros(1))
+        self.register_buffer("weight", torch.full((in_channels,), gain / in_channels), persistent=False)
+        self.register_buffer("bias", torch.zeros(1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         weighted = whole_image().summary(x).var * rearrange(self.weight, "c -> c 1 1")

@@ -12,8 +12,10 @@ nodes:
   curve: {block: curve, from: [input, fusion]}
   theta: {block: conv, channels: $width}
   contrast: {block: aiceb, from: [theta, theta], repeat: $aicebs, steps: $steps, threshold: $threshold}
+  # Normalised features are far larger than theta. With nothing else to shrink them, training kills alpha.
+  detail: {block: conv, kernel: 1, init_scale: 0.1}
   # Normalising erases brightness, so theta is added back.
-  residual: {block: add, from: [contrast, theta]}
+  residual: {block: add, from: [detail, theta]}
   head: {block: conv, channels: 3, init_scale: 0.1}
   output: {block: add, from: [head, curve]}
 

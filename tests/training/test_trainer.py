@@ -1,5 +1,4 @@
 import errno
-import json
 import os
 import shutil
 import signal
@@ -157,23 +156,26 @@ def test_accumulating_equals_a_larger_batch(fit):
 
 
 RANK = """
-import os, sys
+import sys, torch
 from safetensors.torch import save_file
-from lowlight.blocks.statistics import Source
+from lowlight.blocks.statistics import Recorder, statistics_from
 from lowlight.training import logs, trainer
 logs.find_spec = lambda name: None
-rank, loop, run, depths = os.environ["RANK"], Source.loop, trainer.Training.run, []
-def counted(*arguments):
-    trace = loop(*arguments)
-    depths.append(trace.depth.tolist())
-    return trace
-def run_and_report(self, show):
-    run(self, show)
-    weights = {name: tensor.contiguous() for name, tensor in self.learner.model.state_dict().items()}
-    save_file(weights, f"{sys.argv[3]}.{rank}")
-    open(f"{sys.argv[3]}.{rank}.json", "w").write(str(depths[1:6]))
-Source.loop, trainer.Training.run = counted, run_and_report
-trainer.train(*sys.argv[1:4], sys.argv[4:], device="cpu")
+torch.distributed.init_process_group("gloo")
+rank, run, (recipe, data, out) = torch.distributed.get_rank(), trainer.Training.run, sys.argv[1:]
+trainer.train(recipe, data, f"{out}/two", device="cpu")
+
+def at_this_ranks_depth(training, show):
+    model = training.learner.model
+    model.node("contrast").threshold = [1.0, 1e-12][rank]
+    with statistics_from(Recorder()) as recorder:
+        run(training, show)
+    weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
+    save_file(weights | {"depth": recorder.answers[1].depth}, f"{out}/rank{rank}")
+
+trainer.Training.run = at_this_ranks_depth
+trainer.train(recipe, data, f"{out}/depths", ["train.accumulate=2"], device="cpu")
+torch.distributed.destroy_process_group()
 """
 
 
@@ -181,22 +183,15 @@ def test_two_ranks(fit, tiny_recipe, scenes, tmp_path, logged):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     (tmp_path / "rank.py").write_text(RANK)
-    changes = ["train.steps=10", "nodes.contrast.steps=10", "nodes.contrast.threshold=3e-3"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [
-        *torchrun,
-        f"--master-port={port}",
-        tmp_path / "rank.py",
-        tiny_recipe,
-        scenes,
-        tmp_path / "two",
-        *changes,
-    ]
+    command = [*torchrun, f"--master-port={port}", tmp_path / "rank.py", tiny_recipe, scenes, tmp_path]
     subprocess.run(command, check=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
-    torch.testing.assert_close(load_file(tmp_path / "two.0"), load_file(tmp_path / "two.1"), atol=0, rtol=0)
-    assert json.loads((tmp_path / "two.0.json").read_text()) != json.loads((tmp_path / "two.1.json").read_text())
     assert logged(tmp_path / "two")[-1]["held_out/images"] == 3
-    assert_same_weights(tmp_path / "two", fit(*changes, "train.batch=4"), atol=1e-4)
+    assert_same_weights(tmp_path / "two", fit("train.batch=4"), atol=1e-4)
+
+    first, second = load_file(tmp_path / "rank0"), load_file(tmp_path / "rank1")
+    assert (first.pop("depth").tolist(), second.pop("depth").tolist()) == ([3, 3], [6, 6])
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["msf_aca", "eaanet", "zero_dce", "lumen"])

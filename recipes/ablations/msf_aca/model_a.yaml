@@ -3,4 +3,5 @@ extends: msf_aca
 
 nodes:
   contrast: null
+  detail: null
   residual: null
