@@ -31,7 +31,7 @@ train:
     colour: 0.01
     gradient_structure: 0.1
     perceptual: {weight: 0.01, network: vgg16}
-  optimizer: {lr: 2e-3, betas: [0.9, 0.99]}
-  schedule: {warmup: 0.03}
+  optimizer: {lr: 1.5e-3, betas: [0.9, 0.99]}
+  schedule: {warmup: 0.05}
   augment: {wide: 0.5, exposure: 0.1}
   clip: 0.5
