@@ -15,9 +15,9 @@ import numpy as np
 from ..common.errors import LowlightError, require
 from ..common.files import PARTIAL_GLOB, atomic_path, partial_prefix
 from ..media.photo import Frame, Photo
-from ..media.reading import read_header, read_photo
+from ..media.reading import read_photo
 from ..media.writing import write_photo
-from .plan import Task
+from .plan import Task, peek
 
 if TYPE_CHECKING:
     from .enhancer import Enhancer
@@ -107,9 +107,7 @@ def _photos(tasks: list[Task], load: "Callable[[], Enhancer]", options: Options)
 
 def _size(task: Task, options: Options) -> int:
     """Roughly the bytes that the photo and its result take."""
-    try:
-        header = read_header(task.source)
-    except (LowlightError, OSError):
+    if not (header := peek(task.source)):
         return 0
     return header.pixels * (12 if header.alpha else 6) * (1 + header.deep) * (1 + options.side_by_side)
 

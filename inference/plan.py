@@ -59,14 +59,14 @@ def make_plan(inputs: Sequence[Path], output: str | Path, format: str | None = N
         raw = any(path.suffix.lower() in RAW for path in plan.skipped)
         nothing = f"no photos or videos in {', '.join(map(str, inputs))}" + raw * " (camera raw files are not read)"
         raise LowlightError(plan.problems[0] if plan.problems else nothing)
-    check_spares_inputs(plan, [task.target for task in plan.tasks])
+    _check_spares_inputs(plan.tasks)
     return plan
 
 
-def check_spares_inputs(plan: Plan, targets: Sequence[Path]) -> None:
+def _check_spares_inputs(tasks: list[Task]) -> None:
     """Compares files rather than names, which links and case-blind disks make ambiguous."""
-    sources = {_identity(task.source): task.source for task in plan.tasks}
-    for target in targets:
+    sources = {_identity(task.source): task.source for task in tasks}
+    for _, target, _ in tasks:
         if os.path.exists(target) and (source := sources.get(_identity(target))):  # noqa: PTH110 (never raises)
             raise LowlightError(f"{target} is the input {source}, which is never overwritten; choose another output")
 
@@ -100,15 +100,20 @@ def _to_file(source: Path, target: Path, suffix: str | None) -> Task:
 
 def _to_folder(inputs: list[Path], output: Path, suffix: str | None) -> Plan:
     plan, wishes = Plan(), []
+    closed = {_identity(output)} if output.is_dir() else set()
     for root, name in zip(inputs, _mirrored_names(inputs), strict=True):
-        if root.is_file():
+        # Several inputs are often a shell's `*`, which takes in stray files and the output folder too.
+        if root.is_dir():
+            if len(inputs) == 1 and _identity(root) in closed:
+                raise LowlightError(f"{output} is the input folder; results would mix with the originals")
+            sources = list(_walk(root, closed, plan))
+            if _identity(root) in closed:
+                plan.skipped.append(root)
+        elif len(inputs) == 1 or is_photo_name(root) or is_video_name(root) or peek(root):
             sources = [root]
-        elif output.is_dir() and root.samefile(output):
-            raise LowlightError(
-                f"{output} is the input folder; results would mix with the originals, so choose another"
-            )
         else:
-            sources = list(_walk(root, {_identity(output)} if output.is_dir() else set(), plan))
+            plan.skipped.append(root)
+            continue
         for source in sources:
             mirror = output / name / source.relative_to(root)
             new_suffix, note = _output_suffix(source, suffix)
@@ -166,9 +171,7 @@ def _output_suffix(source: Path, asked: str | None) -> tuple[str, str | None]:
         return asked, None
     if own in VIDEO:
         return (source.suffix, None) if own in writable else (".mkv", f"{own} cannot be written")
-    try:
-        header = read_header(source)
-    except (LowlightError, OSError):  # said when its turn comes
+    if not (header := peek(source)):
         return source.suffix if own in writable else ".png", None
     if own not in WRITABLE:
         return _sensible_suffix(header), f"{own} cannot be written" if own in READ_ONLY else "named by its content"
@@ -180,6 +183,14 @@ def _output_suffix(source: Path, asked: str | None) -> tuple[str, str | None]:
     ):
         return _sensible_suffix(header), f"it is really {header.kind.upper()}, and {format.name} cannot hold all of it"
     return source.suffix, None
+
+
+def peek(path: Path) -> Header | None:
+    """None for a file that cannot be read, which is reported when its turn comes."""
+    try:
+        return read_header(path)
+    except (LowlightError, OSError):
+        return None
 
 
 def _sensible_suffix(header: Header) -> str:

@@ -33,7 +33,7 @@ WRITABLE = {suffix: format for format in (JPEG, PNG, TIFF, WEBP, GIF) for suffix
 READ_ONLY = {".heic", ".heif", ".hif", ".avif", ".bmp"}
 RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".nrw", ".orf", ".pef", ".raf", ".rw2", ".srw"}
 VIDEO_MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
-VIDEO = {*VIDEO_MUXERS, ".avi", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp", ".wmv", ".flv"}
+VIDEO = {*VIDEO_MUXERS, ".avi", ".ts", ".h264", ".mts", ".m2ts", ".mpg", ".mpeg", ".3gp", ".wmv", ".flv"}
 
 
 def is_photo_name(path: str | PathLike[str]) -> bool:

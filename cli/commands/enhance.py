@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ...inference.jobs import Outcome
     from ...inference.plan import Plan, Task
 
+REPORT_TITLE = "Before and after lowlight enhance"
+
 
 def command(
     inputs: Annotated[list[Path], typer.Argument(help="Photos, videos or folders.", readable=False)],
@@ -47,10 +49,8 @@ def command(
     from ...inference.ranks import joined_ranks
 
     check_strength(strength)
-    if report and report.suffix.lower() not in (".html", ".htm"):
-        raise LowlightError(f"{report}: a report's name must end in .html")
-    if report and side_by_side:
-        raise LowlightError("--report compares plain results, so it cannot be combined with --side-by-side")
+    if report:
+        _check_report(report, overwrite, side_by_side)
     plan = make_plan(inputs, output, format)
 
     def load() -> "Enhancer":
@@ -136,10 +136,19 @@ def _summarise(plan: "Plan", outcomes: "list[Outcome]", output: str) -> None:
         print(line.encode(errors="replace").decode())  # a name from an old card need not be UTF-8
 
 
+def _check_report(path: Path, overwrite: bool, side_by_side: bool) -> None:
+    if side_by_side:
+        raise LowlightError("--report compares plain results, so it cannot be combined with --side-by-side")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise LowlightError(f"{path}: a report's name must end in .html")
+    if path.exists() and not overwrite and f"<title>{REPORT_TITLE}<".encode() not in path.read_bytes():
+        raise LowlightError(f"{path} exists and is not an earlier report; --overwrite replaces it")
+
+
 def _write_report(path: Path, tasks: "list[Task]") -> None:
     from ...media.report import Report
 
-    report = Report("Before and after")
+    report = Report(REPORT_TITLE)
     for task in tasks:
         report.add(task.source.name, task.source, task.target)
     report.write(path)

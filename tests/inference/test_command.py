@@ -74,6 +74,13 @@ def test_no_two_inputs_land_on_one_output(enhance, put, files):
     assert files("several") == ["b.jpg", "x/a.jpg", "y/a.jpg", "z/c.jpg"]
 
 
+def test_a_shells_star_may_take_in_stray_files_and_the_output(enhance, put, files, tmp_path):
+    put("a.png", "out/old.png")
+    (tmp_path / "notes.txt").write_text("hello")
+    assert enhance("a.png", "notes.txt", "out", "-o", "out")[0] == 0
+    assert files("out") == ["a.png", "old.png"]
+
+
 def test_formats_that_cannot_be_kept_say_where_they_went(enhance, put, files):
     put("in/a.bmp", "in/b.avif")
     put("in/c.jpg", mode="RGBA", format="PNG")
@@ -154,6 +161,9 @@ def test_comparisons(enhance, put, tmp_path):
     enhance("a.png", "-o", "pair.png", "--side-by-side")
     np.testing.assert_array_equal(read_rgb("pair.png"), np.hstack([read_rgb("a.png"), read_rgb("b.png")]))
     assert (tmp_path / "report.html").read_text().count("data:image/jpeg") == 2
+    assert enhance("a.png", "-o", "b.png", "--report", "report.html")[0] == 0
+    (tmp_path / "index.html").write_text("mine")
+    assert "not an earlier report" in enhance("a.png", "-o", "b.png", "--report", "index.html")[1]
 
 
 def test_an_animation_and_a_video_in_a_folder(enhance, dark, tmp_path):
