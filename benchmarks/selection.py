@@ -42,9 +42,9 @@ def _cases(selector: str, device: torch.device) -> list[Case]:
     if title != "kernels" and any(shape[1] != 3 for shape in given):
         raise LowlightError(f"{selector}: a model's input has 3 channels")
     return [
-        Case(title, name, mode, shape, device, dtype and getattr(torch, dtype), "channels_last" in words)
+        Case(title, name, mode, shape, device, dtype, "channels_last" in words)
         for name in among([*suite.names(), *files]) or suite.names()
         for shape in [suite.shapes(name, device)[size] for size in among(_SIZES) or ([] if given else _SIZES)] + given
         for mode in among(suite.MODES) or suite.MODES
-        for dtype in among(_DTYPES) or [None]
+        for dtype in [getattr(torch, word) for word in among(_DTYPES)] or [None]
     ]

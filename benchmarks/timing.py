@@ -82,7 +82,7 @@ def measure_floors(device: torch.device, dtype: torch.dtype, budget: float) -> F
     image, weight = matrix[None, None].permute(0, 3, 1, 2), matrix[:, :, None, None]
     if image.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available():
         packed = torch.ops.mkldnn._reorder_convolution_weight(weight, [0, 0], [1, 1], [1, 1], 1, list(image.shape))
-        arguments = (image, packed, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
+        arguments: Any = (image, packed, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
         convolve = torch.ops.mkldnn._convolution_pointwise
         multiplying = min(multiplying, median_seconds(lambda: convolve(*arguments), device, budget))
     return Floors(2 * source.nbytes / copying, side**3 / multiplying)
