@@ -47,9 +47,14 @@ def memory_format(x: Tensor) -> torch.memory_format:
     return torch.channels_last if channels_innermost else torch.contiguous_format
 
 
-def new_map(like: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
-    """An uninitialised dense tensor with the device and memory format of `like`, and by default its shape and dtype."""
-    shape, dtype, layout = shape or like.shape, dtype or like.dtype, memory_format(like)
+def new_map(
+    like: Tensor,
+    shape: Sequence[int] | None = None,
+    dtype: torch.dtype | None = None,
+    layout: torch.memory_format | None = None,
+) -> Tensor:
+    """An uninitialised dense tensor on the device of `like`, by default with its shape, dtype and memory format."""
+    shape, dtype, layout = shape or like.shape, dtype or like.dtype, layout or memory_format(like)
     # A subclass may be a fake tensor, which has no memory.
     if like.is_cpu and type(like) is Tensor and (size := math.prod(shape) * dtype.itemsize) >= memory.HUGE_PAGE:
         strides = torch.empty(shape, device="meta", memory_format=layout).stride()

@@ -77,17 +77,19 @@ def test_large_output_is_recycled_only_once_nothing_holds_it():
     assert other.data_ptr() != address
     assert (row == x[0, 0, 5].numpy()).all()
     del row
-    assert memory._idle_bytes() == x.nbytes
+    assert memory.idle_bytes() == x.nbytes
     assert iterative_curve(x, zeros).data_ptr() == address
 
 
-def test_idle_memory_is_bounded():
+def test_idle_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_IDLE", 1 << 30)
+    memory.release_idle()
     for megabytes in range(2, 100, 2):
         memory.storage(megabytes << 20)
-    assert memory._idle_bytes() < 200 << 20
+    assert memory.idle_bytes() < 200 << 20
     blocks = [memory.storage(256 << 20) for _ in range(6)]
     del blocks
-    assert memory._idle_bytes() <= 1 << 30
+    assert memory.idle_bytes() <= 1 << 30
     memory.release_idle()
 
 
