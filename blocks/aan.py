@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from .base import Block
+from .base import Block, fuses
 from .conv import Conv
 from .registry import register_block
 from .statistics import whole_image
@@ -19,11 +19,15 @@ class AANBlock(Block):
     beta = sigmoid(dw7(alpha)); the output is relu((alpha + 1) * normalise(x) + beta).
     """
 
+    reads_planes = True
+
     def __init__(self, in_channels: tuple[int, int] = (24, 24)) -> None:
         channels, guide = in_channels
         super().__init__(channels, reach=6)
         # Alpha sits behind two ReLUs and dies for good if either closes, so both start well open.
-        self.features = nn.Sequential(Conv(guide, channels), Conv(channels, kernel=5, groups=channels, init_bias=0.3))
+        dense, depthwise = Conv(guide, channels), Conv(channels, kernel=5, groups=channels, init_bias=0.3)
+        depthwise.planar = True  # the loop keeps one plane at a time in the cache
+        self.features = nn.Sequential(dense, depthwise)
         self.attention = Conv(2 * channels, channels, 1, activation="relu", init_scale=0.1, init_bias=1.0)
         self.offset = Conv(channels, kernel=7, groups=channels, activation="sigmoid")
 
@@ -32,7 +36,7 @@ class AANBlock(Block):
         features = self.features(theta)
         summary = whole_image().summary(features)
         weights = self.attention(POOLED_SCALE * torch.cat([summary.mean, summary.max], 1).to(features.dtype))
-        alpha = torch.relu(features * weights)
+        alpha = torch.relu_(features.mul_(weights) if fuses(self, theta) else features * weights)
         return alpha, self.offset(alpha)
 
     def forward(self, x: Tensor, theta: Tensor) -> Tensor:

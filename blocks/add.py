@@ -10,6 +10,8 @@ from .registry import register_block
 class Add(Block):
     """The sum of its inputs."""
 
+    local = True
+
     def __init__(self, in_channels: Sequence[int]) -> None:
         super().__init__(same_channels(in_channels), reach=0)
 

@@ -21,9 +21,19 @@ class AFAB(Block):
         self.select = ChannelConv(heads=len(in_channels))
 
     def forward(self, *levels: Tensor) -> Tensor:
-        pooled = whole_image().summary(sum(levels[1:], levels[0])).mean
+        pooled = whole_image().summary(self.pointwise(_sum, *levels)).mean
         weights = torch.softmax(self.select(pooled), 0).to(levels[0].dtype)
-        output = levels[0] * weights[0]
-        for index in range(1, len(levels)):
-            output = torch.addcmul(output, levels[index], weights[index])
-        return output
+        return self.pointwise(_weighted_sum, *levels, *weights.unbind())
+
+
+def _sum(*levels: Tensor) -> Tensor:
+    return sum(levels[1:], levels[0])
+
+
+def _weighted_sum(*levels_then_weights: Tensor) -> Tensor:
+    count = len(levels_then_weights) // 2
+    levels, weights = levels_then_weights[:count], levels_then_weights[count:]
+    output = levels[0] * weights[0]
+    for index in range(1, count):
+        output = torch.addcmul(output, levels[index], weights[index])
+    return output

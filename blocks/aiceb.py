@@ -18,6 +18,8 @@ class AICEB(Block):
     computed once and the loop is one fused op; otherwise every step has an AANBlock of its own.
     """
 
+    reads_planes = True
+
     def __init__(
         self,
         in_channels: tuple[int, int] = (24, 24),

@@ -16,6 +16,8 @@ class ASFF(Block):
     weights, as a softmax over the levels.
     """
 
+    local = True
+
     def __init__(self, in_channels: Sequence[int], hidden: int = 8) -> None:
         super().__init__(same_channels(in_channels), reach=0)
         self.narrow = nn.ModuleList(Conv(channels, hidden, 1, activation="leaky_relu") for channels in in_channels)

@@ -1,11 +1,12 @@
+from collections.abc import Sequence
 from fractions import Fraction
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..common.errors import LowlightError
-from .activation import ACTIVATIONS, ActivationName
+from ..kernels.layers import composed, convolve, join, merge, origin_of
+from ..kernels.layers.activations import ActivationName
 from .base import Block, odd, positive
 from .registry import register_block
 
@@ -24,6 +25,9 @@ class Conv(Block):
     `channels` defaults to the input's. The usual initial weights are multiplied by `init_scale`, and the
     bias starts at `init_bias` if that is given.
     """
+
+    local = True
+    planar = False  # set where what follows reads planes
 
     def __init__(
         self,
@@ -51,9 +55,34 @@ class Conv(Block):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(low, high))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ACTIVATIONS[self.activation](
-            F.conv2d(x, self.weight, self.bias, self.stride, self.padding, 1, self.groups)
-        )
+        if not torch.is_grad_enabled() and (origin := origin_of(x)) and self.is_linear:
+            shortcut = composed(origin, x, self.weight, self.bias)
+            if shortcut is not None:
+                return shortcut
+        return convolve(x, self.weight, self.bias, self.stride, self.groups, self.activation, self.planar)
+
+    def of_joined(
+        self,
+        parts: Sequence[Tensor],
+        factors: Sequence[Tensor | None] = (),
+        residual: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """`residual + self(cat(part * factor))`, in `out` if that is given. On a CPU it can be a single pass."""
+        factors = factors or [None] * len(parts)
+        if self.is_linear and not self._forward_hooks and not self._forward_pre_hooks:
+            merged = merge(parts, factors, self.weight, self.bias, residual, out)
+            if merged is not None:
+                return merged
+        scaled = [part if by is None else part * by.to(part.dtype) for part, by in zip(parts, factors, strict=True)]
+        output = self(join(scaled))
+        output = output if residual is None else residual + output
+        return output if out is None else out.copy_(output)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its weight and bias say all that it does."""
+        return (self.stride, self.groups, self.activation) == (1, 1, "none") and type(self) is Conv
 
     def extra_repr(self) -> str:
         return f"{tuple(self.weight.shape)}, stride={self.stride}, groups={self.groups}, activation={self.activation}"

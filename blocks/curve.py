@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from ..common.errors import LowlightError
 from ..kernels import iterative_curve
+from ..kernels.layers import bounded_curve
 from .base import Block
 from .registry import register_block
 
@@ -17,6 +17,8 @@ class LuminanceCurve(Block):
     first, which keeps the curve monotone and inside [0, 1]; turn it off if they are in [-1, 1] already.
     """
 
+    local = True
+
     def __init__(self, in_channels: Sequence[int] = (3, 24), bound: bool = True) -> None:
         image, maps = in_channels
         if maps % image:
@@ -25,5 +27,6 @@ class LuminanceCurve(Block):
         self.bound = bound
 
     def forward(self, image: Tensor, maps: Tensor) -> Tensor:
-        maps = torch.tanh(maps) if self.bound else maps
+        if self.bound:
+            return bounded_curve(image, maps)
         return iterative_curve(image, maps.expand(-1, -1, *image.shape[2:]))

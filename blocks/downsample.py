@@ -11,6 +11,8 @@ from .registry import register_block
 class Downsample(Block):
     """The mean of each `factor` x `factor` cell."""
 
+    local = True
+
     def __init__(self, in_channels: int, factor: int = 2) -> None:
         positive(factor=factor)
         super().__init__(in_channels, reach=0, scale=Fraction(1, factor))

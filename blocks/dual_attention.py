@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from ..kernels.layers import channel_statistics
 from .base import Block
 from .channel_conv import ChannelConv
 from .conv import Conv
@@ -24,10 +25,12 @@ class DualAttention(Block):
         self.merge = Conv(in_channels * (2 if spatial else 1), in_channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.attend(x)
+
+    def attend(self, x: Tensor, residual: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         summary = whole_image().summary(x)
         pooled = summary.mean + summary.std if self.std else summary.mean
-        attended = x * torch.sigmoid(self.channel(pooled)[0]).to(x.dtype)
+        factors = [torch.sigmoid(self.channel(pooled)[0])]
         if self.spatial is not None:
-            across_channels = torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)
-            attended = torch.cat([attended, x * self.spatial(across_channels)], 1)
-        return self.merge(attended)
+            factors.append(self.spatial(channel_statistics(x)))
+        return self.merge.of_joined([x] * len(factors), factors, residual, out)

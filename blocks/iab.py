@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor, nn
 
 from .acb import ACB
@@ -14,6 +13,8 @@ class IAB(Block):
     The paper's ablations turn off `asymmetric` (plain 3x3 convolutions) and `aggregate` (the last output alone).
     """
 
+    local = True
+
     def __init__(self, in_channels: int, depth: int = 3, asymmetric: bool = True, aggregate: bool = True) -> None:
         positive(depth=depth)
         super().__init__(in_channels, reach=depth)
@@ -27,4 +28,4 @@ class IAB(Block):
         for layer in self.layers:
             x = layer(x)
             outputs.append(x)
-        return x if self.reduce is None else self.reduce(torch.cat(outputs, 1))
+        return x if self.reduce is None else self.reduce.of_joined(outputs)

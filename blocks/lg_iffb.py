@@ -1,9 +1,12 @@
+from typing import Any
+
 import torch
-from einops import rearrange
+from einops import rearrange, reduce
 from torch import Tensor, nn
 
 from ..common.errors import LowlightError
-from .base import Block, positive
+from ..kernels.layers import scale_gates
+from .base import Block, fuses, positive
 from .conv import Conv
 from .multi_scale_conv import SIX_SCALES
 from .registry import register_block
@@ -19,6 +22,8 @@ class LGIFFB(Block):
     G_i. The global branch is S = sigmoid(fc(relu(fc(mean of the sum of L_i)))). Then sum(G_i * S * L_i) rejoins
     the other channels through a 1x1 convolution and a residual connection.
     """
+
+    reads_planes = True
 
     def __init__(self, in_channels: int, expansion: int = 2) -> None:
         if in_channels % 4:
@@ -39,18 +44,32 @@ class LGIFFB(Block):
             Conv(in_channels, quarter, 1, activation="sigmoid"),
         )
         self.join = Conv(in_channels, kernel=1)
+        self.join.planar = True
 
     def forward(self, x: Tensor) -> Tensor:
+        quarter, rest = x.split([self.quarter, x.shape[1] - self.quarter], 1)
+        gated, total = self._gated_in_one_pass(quarter) or self._gated(quarter)
+        attention = self.attention(whole_image().summary(total).mean.to(x.dtype))
+        return self.join.of_joined([gated.to(x.dtype), rest], [attention, None], residual=x)
+
+    def _gated(self, quarter: Tensor) -> tuple[Tensor, Tensor]:
+        """The sum of G_i * L_i, and that of L_i."""
         count = len(self.scales)
-        quarter, rest = x[:, : self.quarter], x[:, self.quarter :]
         stacked = torch.cat([scale(quarter) for scale in self.scales], 1)
 
         local = self.extract(self.widen(stacked))
         local = self.splice(rearrange(local, "n (scale c) h w -> n (c scale) h w", scale=count))
         gates = self.gate(rearrange(local, "n (c scale) h w -> n (scale c) h w", scale=count))
 
-        pooled = rearrange(whole_image().summary(stacked).mean, "n (scale c) 1 1 -> scale n c 1 1", scale=count)
-        attention = self.attention(pooled.sum(0).to(x.dtype))
+        over_scales = "n (scale c) h w -> n c h w"
+        return reduce(gates * stacked, over_scales, "sum", scale=count), reduce(
+            stacked, over_scales, "sum", scale=count
+        )
 
-        fused = rearrange(gates * stacked, "n (scale c) h w -> scale n c h w", scale=count).sum(0) * attention
-        return x + self.join(torch.cat([fused.to(x.dtype), rest], 1))
+    def _gated_in_one_pass(self, quarter: Tensor) -> tuple[Tensor, Tensor] | None:
+        if not fuses(self, quarter):
+            return None
+        layers: list[Any] = [*self.scales, self.widen, self.extract, self.splice, self.gate]
+        if [layer.activation for layer in layers] != ["none"] * (len(layers) - 3) + ["leaky_relu", "none", "sigmoid"]:
+            return None
+        return scale_gates(quarter, [layer.weight for layer in layers], [layer.bias for layer in layers])

@@ -13,6 +13,8 @@ class MSRB(Block):
     Twice, a 3x3 and a 5x5 convolution run side by side and are concatenated; a 1x1 convolution narrows the result.
     """
 
+    local = True
+
     def __init__(self, in_channels: int) -> None:
         super().__init__(in_channels, reach=4)
         self.small, self.large = (

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..common.errors import LowlightError
-from .activation import ACTIVATIONS, ActivationName
+from ..kernels.layers import convolve
+from ..kernels.layers.activations import ActivationName
 from .base import Block
 from .conv import Conv, KernelSize
 from .registry import register_block
@@ -20,6 +21,8 @@ class MultiScaleConv(Block):
     The default sizes are the six of MSF-ACA (section 2.1). The kernels are summed rather than their outputs,
     so training costs one convolution too, with the same values and gradients.
     """
+
+    local = True
 
     def __init__(
         self,
@@ -48,7 +51,7 @@ class MultiScaleConv(Block):
         return sum(weights[1:], weights[0]), sum(biases[1:], biases[0])
 
     def forward(self, x: Tensor) -> Tensor:
-        return ACTIVATIONS[self.activation](F.conv2d(x, *self._merged(), 1, self.padding, 1, self.groups))
+        return convolve(x, *self._merged(), 1, self.groups, self.activation)
 
     def folded(self) -> Conv:
         weight, bias = self._merged()

@@ -8,6 +8,8 @@ from .registry import register_block
 class Multiply(Block):
     """The product of inputs (x, factor). The factor may have one channel, or be pooled to 1x1."""
 
+    local = True
+
     def __init__(self, in_channels: tuple[int, int]) -> None:
         super().__init__(in_channels[0] if in_channels[1] == 1 else same_channels(in_channels), reach=0)
 

@@ -1,7 +1,7 @@
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..common.errors import LowlightError
+from ..kernels.layers import pixel_shuffle
 from .base import Block, positive
 from .registry import register_block
 
@@ -9,6 +9,8 @@ from .registry import register_block
 @register_block("pixel_shuffle")
 class PixelShuffle(Block):
     """The inverse of `pixel_unshuffle`."""
+
+    local = True
 
     def __init__(self, in_channels: int, factor: int = 2) -> None:
         positive(factor=factor)
@@ -18,4 +20,4 @@ class PixelShuffle(Block):
         self.factor = factor
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(x, self.factor)
+        return pixel_shuffle(x, self.factor)

@@ -1,8 +1,8 @@
 from fractions import Fraction
 
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..kernels.layers import pixel_unshuffle
 from .base import Block, positive
 from .registry import register_block
 
@@ -11,10 +11,12 @@ from .registry import register_block
 class PixelUnshuffle(Block):
     """Moves each `factor` x `factor` cell into the channels, so that later blocks work on fewer pixels."""
 
+    local = True
+
     def __init__(self, in_channels: int, factor: int = 2) -> None:
         positive(factor=factor)
         super().__init__(in_channels * factor**2, reach=0, scale=Fraction(1, factor))
         self.factor = factor
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_unshuffle(x, self.factor)
+        return pixel_unshuffle(x, self.factor)

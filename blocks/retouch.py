@@ -9,6 +9,8 @@ from .registry import register_block
 class Retouch(Block):
     """base + correction * (1 - photo), for inputs (base, correction, photo): a residual that leaves white alone."""
 
+    local = True
+
     def __init__(self, in_channels: tuple[int, int, int]) -> None:
         super().__init__(same_channels(in_channels), reach=0)
 

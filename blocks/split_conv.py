@@ -14,6 +14,8 @@ class SplitConv(Block):
     The channels are split into `parts`. Part i passes i 3x3 convolutions, and a 1x1 convolution joins them again.
     """
 
+    local = True
+
     def __init__(self, in_channels: int, parts: int = 4) -> None:
         positive(parts=parts)
         if in_channels % parts:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..common.errors import LowlightError
 from ..kernels import iterative_curve
+from ..kernels.layers import expose_in_one_pass
 from .base import Block
 from .registry import register_block
 
@@ -19,6 +20,17 @@ def shoulder(x: Tensor, gain: Tensor, knee: Tensor) -> Tensor:
     gained = gain * x
     half_b = torch.addcmul(0.5 + 0.5 * gained, x, 0.5 * knee - 0.5)
     return gained / (half_b + torch.addcmul(half_b * half_b, gained, -knee).clamp(min=1e-8).sqrt())
+
+
+def expose(
+    image: Tensor, lift: Tensor, gain: Tensor, latitude: Tensor, knee: Tensor, curve: Tensor, local: Tensor | None
+) -> Tensor:
+    """The work on pixels. csrc/cpu/layers/tone.h does the same in one pass, so a change here belongs there too."""
+    lifted = torch.lerp(image, torch.ones_like(lift), lift)
+    if local is not None:
+        gain = gain * torch.exp(latitude * torch.tanh(local))
+    exposed = shoulder(lifted, gain, knee).clamp(min=-0.25)
+    return iterative_curve(exposed, curve.expand(-1, -1, *image.shape[2:])).to(image.dtype)
 
 
 @register_block("tone")
@@ -45,8 +57,7 @@ class Tone(Block):
         log_gain = F.softplus(8 * (exposure + levels[:, :1])) / 8
         fade = torch.tanh(log_gain)
         gain = torch.exp(log_gain + 0.5 * fade * torch.tanh(colour))
-        lifted = torch.lerp(image, torch.ones_like(black), (0.4 * fade * torch.tanh(black) / gain).to(image.dtype))
-        if local is not None:
-            gain = gain * torch.exp(0.5 * log_gain * torch.tanh(local))
-        exposed = shoulder(lifted, gain, 0.95 * torch.sigmoid(knee + 2)).clamp(min=-0.25)
-        return iterative_curve(exposed, (fade * torch.tanh(curve)).expand(-1, -1, *image.shape[2:])).to(image.dtype)
+        lift = (0.4 * fade * torch.tanh(black) / gain).to(image.dtype)
+        terms = (image, lift, gain, 0.5 * log_gain, 0.95 * torch.sigmoid(knee + 2), fade * torch.tanh(curve), local)
+        fused = expose_in_one_pass(*terms)
+        return expose(*terms) if fused is None else fused

@@ -12,6 +12,8 @@ from .registry import register_block
 class Upsample(Block):
     """Enlarges by a whole `factor`."""
 
+    local = True
+
     def __init__(self, in_channels: int, factor: int = 2, mode: Literal["bilinear", "nearest"] = "bilinear") -> None:
         positive(factor=factor)
         super().__init__(in_channels, reach=1, scale=factor)

@@ -1,20 +1,24 @@
 """The one model class: it runs whatever graph a recipe wires."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..blocks import Block
+from ..blocks import AICEB, AANBlock, Block, Conv
+from ..blocks.base import fuses
 from ..blocks.registry import build_block
 from ..blocks.statistics import MEASURED, statistics_from, whole_image
 from ..common.errors import LowlightError, unknown
+from ..kernels.layers import Origin, in_bands, laid_out, note_origin
 from .schema import Recipe
+from .stages import Promise, Stage, plan_stages, promise_of
 from .wiring import INPUT, Wiring
 
 MAX_PARAMETERS = 200_000_000
@@ -92,6 +96,12 @@ class Network(nn.Module):
         if self.multiple > MAX_MULTIPLE:
             raise LowlightError(f"a recipe may shrink the image {MAX_MULTIPLE} times at most, not {self.multiple}")
         self.reach = None if reach is None else math.ceil(reach)
+        self._plan: tuple[dict[str, Promise], list[Stage]] | None = None
+        blocks = {step.name: getattr(self, step.attribute) for step in self.steps}
+        for step in self.steps:
+            for source in step.sources if getattr(blocks[step.name], "reads_planes", False) else ():
+                if isinstance(maker := blocks.get(source), Conv):
+                    maker.planar = True
 
     def node(self, name: str) -> nn.Module:
         """The block that a recipe's node was built into."""
@@ -112,12 +122,11 @@ class Network(nn.Module):
                 raise LowlightError(unknown("node", name, self.names))
         kept = {self.names[name] for name in names}
         height, width = x.shape[2:]
-        values = {INPUT: self._padded(x)}
-        for step in self.steps:
-            values[step.name] = self._run(step, [values[source] for source in step.sources])
-            for source in step.spent:
-                if source not in kept:
-                    del values[source]
+        values = {INPUT: self._padded(laid_out(x, planar=True))}
+        if not kept and fuses(self, x):
+            self._run_stages(values)
+        else:
+            self._run_steps(self.steps, values, kept)
         output = values[self.output]
         if self.multiple > 1:
             output = output.narrow(2, 0, height).narrow(3, 0, width)
@@ -130,6 +139,53 @@ class Network(nn.Module):
         if not torch.compiler.is_compiling() and rows == columns == 0:
             return x
         return F.pad(x, (0, columns, 0, rows), mode="replicate")
+
+    def _run_steps(self, steps: Sequence[Step], values: dict[str, Tensor], kept: Collection[str] = ()) -> None:
+        for step in steps:
+            values[step.name] = self._run(step, [values[source] for source in step.sources])
+            for source in step.spent:
+                if source not in kept:
+                    del values[source]
+
+    def _run_stages(self, values: dict[str, Tensor]) -> None:
+        height, width = values[INPUT].shape[2:]
+        for stage in self._stages():
+            inputs = [values[source] for source in stage.sources]
+            blocks = [self._modules[step.attribute] for step in stage.steps]
+            if stage.reduces:
+                output = cast(Conv, blocks[1]).of_joined([values[source] for source in stage.steps[0].sources])
+            elif stage.margin is None or [type(block) for block in blocks] == [Conv]:  # which bands itself if need be
+                output = self._run_stage(stage, *inputs)
+            else:
+                widest, rows = int(stage.widest * height * width), height // stage.multiple
+                output = in_bands(partial(self._run_stage, stage), inputs, widest, stage.margin, rows)
+            if len(blocks) == 1 and isinstance(conv := blocks[0], Conv) and self._composable(conv, stage.steps[0].name):
+                note_origin(output, Origin(inputs[0], conv.weight, conv.bias))
+            values[stage.steps[-1].name] = output
+            del inputs, output
+            for source in stage.spent:
+                del values[source]
+
+    def _composable(self, conv: Conv, name: str) -> bool:
+        """Whether later convolutions may read through this one. No block that might change either map may see it."""
+        if not conv.is_linear or 4 * conv.weight.shape[1] > conv.out_channels or name == self.output:
+            return False
+        maps = {name, *next(step.sources for step in self.steps if step.name == name)}
+        readers = [self._modules[step.attribute] for step in self.steps if not maps.isdisjoint(step.sources)]
+        return all(type(block) in (AANBlock, AICEB) or promise_of(block) for block in readers)
+
+    def _run_stage(self, stage: Stage, *inputs: Tensor) -> Tensor:
+        values = dict(zip(stage.sources, inputs, strict=True))
+        self._run_steps(stage.steps, values)
+        return values[stage.steps[-1].name]
+
+    def _stages(self) -> list[Stage]:
+        """Planned again if a block has been replaced by one that promises something else."""
+        blocks = {step.name: self._modules[step.attribute] for step in self.steps}
+        promises = {name: promise for name, block in blocks.items() if (promise := promise_of(block))}
+        if self._plan is None or self._plan[0] != promises:
+            self._plan = promises, plan_stages(self.steps, self.layouts, promises, self.output)
+        return self._plan[1]
 
     def _run(self, step: Step, inputs: list[Tensor]) -> Tensor:
         block = getattr(self, step.attribute)

@@ -15,6 +15,7 @@
 
 namespace py = pybind11;
 using lowlight::CpuKernels;
+using lowlight::LayerKernels;
 
 void bind_cuda(py::module_& module);
 
@@ -37,11 +38,16 @@ std::atomic<const CpuKernels*> active;
 // OpenMP's threads do not survive a fork, and a child that waited for them would hang.
 bool forked = false;
 
-template <class... Arguments>
-void bind_kernel(py::module_& module, const char* name, void (*CpuKernels::*kernel)(int, Arguments...)) {
+const CpuKernels* table(CpuKernels*) { return active; }
+const LayerKernels* table(LayerKernels*) { return active.load()->layers; }
+
+template <class Table, class... Arguments>
+void bind_kernel(py::module_& module, const char* name, void (*Table::*kernel)(int, Arguments...)) {
   module.def(
       name,
-      [kernel](int threads, Arguments... arguments) { (active.load()->*kernel)(forked ? 1 : threads, arguments...); },
+      [kernel](int threads, Arguments... arguments) {
+        (table(static_cast<Table*>(nullptr))->*kernel)(forked ? 1 : threads, arguments...);
+      },
       py::call_guard<py::gil_scoped_release>());
 }
 
@@ -71,6 +77,14 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "plane_statistics_backward", &CpuKernels::plane_statistics_backward);
   bind_kernel(module, "ssim_forward", &CpuKernels::ssim_forward);
   bind_kernel(module, "ssim_backward", &CpuKernels::ssim_backward);
+  bind_kernel(module, "place", &LayerKernels::place);
+  bind_kernel(module, "thin_conv_forward", &LayerKernels::thin_conv_forward);
+  bind_kernel(module, "thin_conv_backward", &LayerKernels::thin_conv_backward);
+  bind_kernel(module, "merge", &LayerKernels::merge);
+  bind_kernel(module, "channel_statistics", &LayerKernels::channel_statistics);
+  bind_kernel(module, "scale_gates", &LayerKernels::scale_gates);
+  bind_kernel(module, "bounded_curve", &LayerKernels::bounded_curve);
+  bind_kernel(module, "tone", &LayerKernels::tone);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ namespace lowlight::LOWLIGHT_ISA {
 const CpuKernels kernels = {
     LOWLIGHT_NAME(LOWLIGHT_ISA), kThreaded,          curve_forward,        curve_backward,
     norm_affine_forward,         norm_affine_replay, norm_affine_backward, plane_statistics_forward,
-    plane_statistics_backward,   ssim_forward,       ssim_backward,
+    plane_statistics_backward,   ssim_forward,       ssim_backward,        &layers::kernels,
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "../view.h"
+#include "layers/layers.h"
 
 namespace lowlight {
 
@@ -30,6 +31,7 @@ struct CpuKernels {
                                     Address maximum, Address ties, View grad_x);
   void (*ssim_forward)(int, View x, View y, Taps taps, float c1, float c2, Address out);
   void (*ssim_backward)(int, Address grad, View x, View y, Taps taps, float c1, float c2, View grad_x);
+  const LayerKernels* layers;
 };
 
 namespace baseline {

@@ -1,0 +1,38 @@
+// The mean and the maximum over each pixel's channels.
+#pragma once
+
+#include "rows.h"
+
+namespace lowlight::LOWLIGHT_ISA::layers {
+
+// `x` has its channels innermost, a multiple of four of them, and `out` is planar.
+inline void channel_statistics(int threads, View x, View out) {
+  const auto larger = [](auto a, auto b) LOWLIGHT_LAMBDA { return a > b ? a : b; };
+  Runs(x.w, 1).for_each(threads, x, 0, [&](float*, int64_t n, int64_t y, int64_t left, int64_t count) {
+    const Run from = run_at(x, n, 0, y, left), to = run_at(out, n, 0, y, left);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      Vec sums[4], most[4];
+      for (int64_t line = 0; line < kLanes * from.pixel; line += 16)
+        __builtin_prefetch(from.data + (i + 64) * from.pixel + line);
+      for (int j = 0; j < 4; ++j) sums[j] = most[j] = load_quads(from.data + (i + j) * from.pixel, 4 * from.pixel);
+      for (int64_t c = 4; c < x.c; c += 4)
+        for (int j = 0; j < 4; ++j) {
+          const Vec values = load_quads(from.data + (i + j) * from.pixel + c, 4 * from.pixel);
+          sums[j] += values, most[j] = larger(values, most[j]);
+        }
+      transpose_quads(sums), transpose_quads(most);
+      const Vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      store(to.data + i, sum / float(x.c));
+      store(to.data + to.channel + i, sum == sum ? larger(larger(most[0], most[1]), larger(most[2], most[3])) : sum);
+    }
+    for (; i < count; ++i) {
+      const float* pixel = from.data + i * from.pixel;
+      float sum = pixel[0], most = sum;
+      for (int64_t c = 1; c < x.c; ++c) sum += pixel[c], most = larger(pixel[c], most);
+      to.data[i] = sum / x.c, to.data[to.channel + i] = sum == sum ? most : sum;
+    }
+  });
+}
+
+}  // namespace lowlight::LOWLIGHT_ISA::layers

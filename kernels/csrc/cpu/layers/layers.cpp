@@ -1,0 +1,18 @@
+// Compiled once for each instruction set, into the namespace that LOWLIGHT_ISA names.
+#include "layers.h"
+
+#include "bounded_curve.h"
+#include "channel_statistics.h"
+#include "merge.h"
+#include "place.h"
+#include "scale_gates.h"
+#include "thin_conv.h"
+#include "tone.h"
+
+namespace lowlight::LOWLIGHT_ISA::layers {
+
+const LayerKernels kernels = {
+    place, thin_conv_forward, thin_conv_backward, merge, channel_statistics, scale_gates, bounded_curve, tone,
+};
+
+}  // namespace lowlight::LOWLIGHT_ISA::layers

@@ -1,0 +1,37 @@
+// The float32 kernels that whole networks run on. They have a translation unit of their own, layers.cpp.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "../../view.h"
+
+namespace lowlight {
+
+using Views = std::vector<View>;
+
+// Each takes the number of threads first. Weights are dense, and a bias is (1, C, 1, 1).
+struct LayerKernels {
+  void (*place)(int, Views sources, Views addends, Views targets);
+  void (*thin_conv_forward)(int, View x, View weight, View bias, int activation, float slope, View out);
+  void (*thin_conv_backward)(int, View grad, View out, View x, View weight, int activation, float slope,
+                             std::optional<View> grad_x, View grad_weight, View grad_bias);
+  void (*merge)(int, Views parts, std::vector<std::optional<View>> factors, std::optional<View> gate, View weight,
+                View bias, std::optional<View> residual, bool planar, View out);
+  void (*channel_statistics)(int, View x, View out);
+  void (*scale_gates)(int, View x, Views weights, Views biases, float slope, View gated, View total);
+  void (*bounded_curve)(int, View image, View maps, View out);
+  void (*tone)(int, View image, std::optional<View> local, View settings, View out);
+};
+
+namespace baseline::layers {
+extern const LayerKernels kernels;
+}
+namespace avx2::layers {
+extern const LayerKernels kernels;
+}
+namespace avx512::layers {
+extern const LayerKernels kernels;
+}
+
+}  // namespace lowlight

@@ -1,0 +1,243 @@
+from copy import deepcopy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from lowlight.blocks import LGIFFB, Conv, Tone
+from lowlight.kernels import layers
+from lowlight.kernels.layers import convolution
+from lowlight.kernels.layers.activations import ACTIVATIONS, FUSED
+
+pytestmark = pytest.mark.usefixtures("instruction_set")
+examples = settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+
+
+def _inside(x, layout):
+    """A crop whose surroundings are NaN, so that reading past it shows."""
+    whole = torch.full([size + 2 for size in x.shape], torch.nan).contiguous(memory_format=layout)
+    return whole[1:-1, 1:-1, 1:-1, 1:-1].copy_(x)
+
+
+LAYOUTS = {
+    "planar": lambda x: x,
+    "channels_last": lambda x: x.contiguous(memory_format=torch.channels_last),
+    "cropped": lambda x: _inside(x, torch.contiguous_format),
+    "cropped_channels_last": lambda x: _inside(x, torch.channels_last),
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "expanded": lambda x: x[:1, :, :1].expand(x.shape),
+}
+layouts = st.sampled_from(list(LAYOUTS))
+sizes = st.tuples(st.integers(1, 2), st.integers(1, 40), st.integers(1, 90))
+sides = st.sampled_from([1, 3, 5, 7])
+
+
+def noise(size, channels, layout="planar"):
+    return LAYOUTS[layout](torch.randn(size[0], channels, *size[1:]))
+
+
+def assert_close(actual, exact, name=""):
+    assert actual.shape == exact.shape, name
+    error = (actual - exact).abs().max()
+    assert error <= 2e-5 * exact.abs().max() + 1e-6, f"{name} is off by {error:.3g}"
+
+
+def check_convolution(x, weight, groups, activation, stride=1, planar=True):
+    tensors = [x, weight, torch.randn(len(weight))]
+    leaves, wide = (
+        [t.detach().to(dtype).requires_grad_() for t in tensors] for dtype in (torch.float32, torch.float64)
+    )
+    exact = convolution.reference(*wide, stride, groups, activation)
+    with torch.no_grad():
+        assert_close(layers.convolve(*tensors, stride, groups, activation, planar), exact)
+    actual = layers.convolve(*leaves, stride, groups, activation, planar)
+    assert_close(actual, exact)
+    grad = torch.randn(exact.shape) * (exact.abs() > 1e-4)  # at a kink, float32 may take the other side
+    found = torch.autograd.grad(actual, leaves, grad), torch.autograd.grad(exact, wide, grad.double())
+    for name, ours, theirs in zip(("x", "weight", "bias"), *found, strict=True):
+        assert_close(ours, theirs, name)
+
+
+def test_thin_convolution_and_its_gradients(launched, monkeypatch):
+    monkeypatch.setattr(convolution, "FEWEST_PIXELS", 1)
+
+    @examples
+    @given(
+        sizes, layouts, st.integers(1, 5), st.integers(1, 4), st.integers(1, 5), sides, sides, st.sampled_from(FUSED)
+    )
+    def check(size, layout, groups, inputs, outputs, height, width, activation):
+        launched.clear()
+        weight = torch.randn(groups * outputs, inputs, height, width) / (height * width) ** 0.5
+        check_convolution(noise(size, groups * inputs, layout), weight, groups, activation)
+        assert (launched["thin_conv_forward"] + launched["merge"], launched["thin_conv_backward"]) == (2, 1)
+
+    check()
+
+
+@pytest.mark.parametrize("layout", ["planar", "channels_last"])
+@pytest.mark.parametrize(("shape", "groups"), [((3, 24, 3, 3), 1), ((24, 1, 5, 5), 24), ((24, 3, 3, 3), 1)])
+def test_thin_convolution_over_many_patches_and_threads(layout, shape, groups, three_threads):
+    check_convolution(noise((1, 37, 421), shape[1] * groups, layout), torch.randn(shape) / 5, groups, "sigmoid")
+
+
+def test_dense_convolution_in_bands(as_if_large):
+    @settings(examples, max_examples=12)
+    @given(sizes, layouts, sides, st.integers(1, 3), st.sampled_from(list(ACTIVATIONS)), st.booleans())
+    def check(size, layout, side, stride, activation, planar):
+        x = noise((size[0], 6 * size[1], size[2]), 10, layout)
+        check_convolution(x, torch.randn(13, 10, side, 3) / 5, 1, activation, stride, planar)
+
+    check()
+
+
+def test_thin_convolution_has_second_derivatives_and_batched_gradients():
+    x, weight, bias = torch.randn(1, 2, 9, 11), torch.randn(2, 1, 3, 3), torch.randn(2)
+    grads = torch.randn(3, *x.shape)
+
+    def derived(dtype):
+        leaves = [tensor.to(dtype).requires_grad_() for tensor in (x, weight)]
+        out = layers.convolve(*leaves, bias.to(dtype), 1, 2, "tanh")
+        batched = torch.autograd.grad(out, leaves, grads.to(dtype), is_grads_batched=True, retain_graph=True)
+        (slope,) = torch.autograd.grad(out.sum(), leaves[0], create_graph=True)
+        return *batched, *torch.autograd.grad(slope.square().sum(), leaves)
+
+    for exact, actual in zip(derived(torch.float64), derived(torch.float32), strict=True):
+        assert_close(actual, exact)
+
+
+@pytest.mark.parametrize("activation", FUSED)
+@torch.no_grad()
+def test_activations_at_their_extremes(activation):
+    values = torch.cat([torch.logspace(-20, 30, 200), torch.linspace(0, 20, 200), torch.tensor([torch.inf, torch.nan])])
+    x = torch.stack([values, -values])[None, None]
+    actual = layers.convolve(x, torch.ones(1, 1, 1, 1), torch.zeros(1), activation=activation)
+    torch.testing.assert_close(actual, ACTIVATIONS[activation](x), rtol=2e-6, atol=1e-30, equal_nan=True)
+
+
+@torch.no_grad()
+def test_join(launched):
+    @examples
+    @given(sizes, st.lists(st.tuples(st.integers(1, 21), layouts), min_size=1, max_size=3), st.none() | layouts)
+    def check(size, specs, added):
+        launched.clear()
+        parts = [noise(size, *spec) for spec in specs]
+        residual = added and noise(size, sum(channels for channels, _ in specs), added)
+        assert torch.equal(layers.join(parts, residual), torch.cat(parts, 1) + (residual if added else 0))
+        assert launched["place"] == 1
+
+    check()
+
+
+@torch.no_grad()
+def test_pixel_shuffles():
+    @examples
+    @given(sizes, layouts, st.integers(1, 5), st.integers(1, 3))
+    def check(size, layout, channels, factor):
+        cells = noise(size, channels * factor**2, layout)
+        pixels = F.pixel_shuffle(cells, factor)
+        assert torch.equal(layers.pixel_shuffle(cells, factor), pixels)
+        pixels = LAYOUTS[layout](pixels)
+        assert torch.equal(layers.pixel_unshuffle(pixels, factor), F.pixel_unshuffle(pixels, factor))
+
+    check()
+
+
+@torch.no_grad()
+def test_merge(launched):
+    parts = st.lists(st.tuples(st.integers(1, 18), layouts, st.booleans()), min_size=1, max_size=3)
+
+    @settings(examples, max_examples=50)
+    @given(sizes, parts, st.integers(1, 40), st.integers(0, 3), st.none() | layouts, st.none() | layouts)
+    def check(size, specs, outputs, gated, added, into):
+        launched.clear()
+        parts = [noise(size, channels, layout) for channels, layout, _ in specs]
+        factors = [torch.randn(size[0], channels, 1, 1) if scaled else None for channels, _, scaled in specs]
+        if gated < len(parts):
+            factors[gated] = noise(size, 1)
+        conv = Conv(sum(part.shape[1] for part in parts), outputs, 1)
+        residual = added and noise(size, outputs, added)
+        out = noise(size, outputs, into) if into not in (None, "expanded", "transposed") else None
+        scaled = [part.double() * (1 if by is None else by) for part, by in zip(parts, factors, strict=True)]
+        exact = deepcopy(conv).double()(torch.cat(scaled, 1)) + (residual if added else 0)
+        actual = conv.of_joined(parts, factors, residual, out)
+        assert_close(actual, exact)
+        assert launched["merge"] == 1
+        assert out is None or actual is out
+
+    check()
+
+
+@torch.no_grad()
+def test_channel_statistics(launched):
+    @examples
+    @given(sizes, st.integers(1, 6), st.booleans())
+    def check(size, quads, cropped):
+        x = noise(size, 4 * quads, "cropped_channels_last" if cropped else "channels_last")
+        x[0, -1, 0, 0] = torch.nan
+        exact = torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1)
+        torch.testing.assert_close(layers.channel_statistics(x), exact, equal_nan=True)
+
+    check()
+    assert launched["channel_statistics"]
+
+
+@torch.no_grad()
+def test_bounded_curve(launched):
+    @examples
+    @given(sizes, layouts, layouts, st.integers(1, 4), st.integers(1, 8))
+    def check(size, first, second, channels, steps):
+        launched.clear()
+        image, maps = LAYOUTS[first](noise(size, channels).sigmoid()), noise(size, channels * steps, second)
+        assert_close(layers.bounded_curve(image, maps), layers.bounded_curve(image.double(), maps.double()))
+        assert launched == {"bounded_curve": 1}
+
+    check()
+
+
+@torch.no_grad()
+def test_scale_gates(launched, three_threads):
+    @settings(examples, max_examples=12)
+    @given(st.integers(1, 2), st.sampled_from([1, 27, 28, 29, 58]), st.sampled_from([2, 59, 60, 61, 122]), st.data())
+    def check(batch, height, width, data):
+        launched.clear()
+        block = LGIFFB(4 * data.draw(st.integers(1, 3)), expansion=data.draw(st.sampled_from([1, 2, 3, 7])))
+        for parameter in block.parameters():
+            parameter.mul_(2)
+        x = noise((batch, height, width), block.quarter, data.draw(layouts))
+        for actual, exact in zip(block._gated_in_one_pass(x), block.double()._gated(x.double()), strict=True):
+            assert_close(actual, exact)
+        assert launched == {"scale_gates": 1}
+
+    check()
+
+
+@torch.no_grad()
+def test_tone(launched):
+    @examples
+    @given(sizes, layouts, st.integers(1, 4), st.integers(1, 4), st.booleans())
+    def check(size, layout, channels, steps, varied):
+        launched.clear()
+        widths = [channels, 2 + channels * (2 + steps), 3, *[1] * varied]
+        image = LAYOUTS[layout](torch.rand(size[0], channels, *size[1:]) ** 3)
+        inputs = [image, *(torch.randn(size[0], width, 1, 1) for width in widths[1:3]), *[noise(size, 1)] * varied]
+        exact = Tone(widths)(*(tensor.double() for tensor in inputs))
+        torch.testing.assert_close(Tone(widths)(*inputs), exact.float(), rtol=1e-4, atol=1e-4)
+        assert launched == {"tone": 1}
+
+    check()
+
+
+@torch.no_grad()
+def test_composed_convolutions_agree_up_to_the_edges(as_if_large):
+    @examples
+    @given(sizes, st.sampled_from([1, 3, (1, 3)]), st.sampled_from([1, 3, 5, (3, 1)]))
+    def check(size, first_kernel, second_kernel):
+        first, second, source = Conv(1, 20, first_kernel), Conv(20, 5, second_kernel), noise(size, 1)
+        actual = layers.composed(
+            layers.Origin(source, first.weight, first.bias), first(source), second.weight, second.bias
+        )
+        assert_close(actual, second.double()(first.double()(source.double())))
+
+    check()
