@@ -3,17 +3,20 @@
 import multiprocessing
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
+from statistics import median
 from typing import Any, NamedTuple
 
 import torch
 
 from .cases import Case, Run
 from .selection import SUITES
-from .timing import median_seconds, with_peak_memory
+from .timing import samples, with_peak_memory
 
 Entrant = tuple[Case, str]
+WARM_GPU_CALLS = 5  # a CUDA graph is captured by the fourth, ours and torch.compile's alike
+OUT_OF_THE_RUNNING = 1.5  # a variant this much slower than the best is timed no further
 
 
 class Timing(NamedTuple):
@@ -23,45 +26,78 @@ class Timing(NamedTuple):
     error: str | None = None
 
 
-def _failure(error: Exception) -> Timing:
-    return Timing(error=f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+class Timed:
+    """A contender's variants, such as its layouts, of which the fastest counts. A failure is a result too."""
+
+    def __init__(self, case: Case, contender: str) -> None:
+        self._case, self._error = case, ""
+        self._times: dict[Run, list[float]] = {}
+        self._firsts: dict[Run, Timing] = {}
+        with self._noting_failure():
+            if case.device.type == "cuda":
+                torch.cuda.set_device(case.device)
+            self._times = {run: [] for run in SUITES[case.suite].prepare(case, contender)}
+
+    def sample(self, budget: float) -> None:
+        with self._noting_failure():
+            for run, times in self._times.items():
+                if run not in self._firsts:
+                    self._warm(run)
+                times += samples(run, self._case.device, budget)
+            bar = OUT_OF_THE_RUNNING * min(map(median, self._times.values()), default=0)
+            self._times = {run: times for run, times in self._times.items() if median(times) <= bar}
+
+    def finish(self) -> Timing:
+        timings = [self._firsts[run]._replace(seconds=median(times)) for run, times in self._times.items()]
+        self._times, self._firsts = {}, {}
+        return min(timings, key=lambda timing: timing.seconds or 0, default=Timing(error=self._error))
+
+    def _warm(self, run: Run) -> None:
+        output, peak = with_peak_memory(run, self._case.device)
+        output = output.float().cpu().numpy().copy() if self._case.suite == "inference" else None
+        self._firsts[run] = Timing(peak_bytes=peak, output=output)
+        for _ in range(WARM_GPU_CALLS * (self._case.device.type == "cuda")):
+            run()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._times, self._error = {}, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-def prepare(case: Case, contender: str) -> list[Run] | Timing:
-    """The contender's variants, such as its layouts, or why there are none."""
-    try:
-        if case.device.type == "cuda":
-            torch.cuda.set_device(case.device)
-        return SUITES[case.suite].prepare(case, contender)
-    except Exception as error:  # a contender that fails is a result, and must not cost the others theirs
-        return _failure(error)
+class TimedElsewhere:
+    """Stands for a `Timed` that another process holds."""
 
+    def __init__(self, entrant: Entrant, pipe: Connection | None) -> None:
+        self._entrant, self._pipe = entrant, pipe
 
-def fastest(case: Case, runs: list[Run] | Timing, budget: float) -> Timing:
-    if isinstance(runs, Timing):
-        return runs
-    timings = []
-    try:
-        for run in runs:
-            output, peak = with_peak_memory(run, case.device)
-            output = output.float().cpu().numpy().copy() if case.suite == "inference" else None
-            timings.append(Timing(median_seconds(run, case.device, budget), peak, output))
-    except Exception as error:
-        return _failure(error)
-    return min(timings, key=lambda timing: timing.seconds or 0.0)
+    def sample(self, budget: float) -> None:
+        self._call("sample", budget)
+
+    def finish(self) -> Timing:
+        return self._call("finish") or Timing(error="its process ran out of time, or died")
+
+    def _call(self, *message: Any) -> Any:
+        with suppress(EOFError, OSError):
+            if self._pipe:
+                self._pipe.send((self._entrant, *message))
+                return self._pipe.recv()
+        return None
 
 
 def _serve(pipe: Connection, threads: int) -> None:
     torch.set_num_threads(threads)
-    prepared = {}
+    held = {}
     while True:
-        entrant, budget = pipe.recv()
-        if budget is None:
-            prepared[entrant] = prepare(*entrant)
-            pipe.send(None)
-        else:
-            pipe.send(fastest(entrant[0], prepared.pop(entrant), budget))
-        torch.cuda.empty_cache()
+        entrant, method, *arguments = pipe.recv()
+        if method == "prepare":
+            held[entrant] = Timed(*entrant)
+        answer = None if method == "prepare" else getattr(held[entrant], method)(*arguments)
+        if method != "sample":
+            torch.cuda.empty_cache()
+        pipe.send(answer)
 
 
 class Compilers:
@@ -87,7 +123,7 @@ class Compilers:
             while waiting and idle:
                 pipe = idle.pop()
                 busy[pipe] = waiting.pop(0)
-                pipe.send((busy[pipe], None))
+                pipe.send((busy[pipe], "prepare"))
             finished: list[Any] = wait(list(busy), None if deadline is None else max(0, deadline - time.monotonic()))
             if not finished:
                 break
@@ -102,12 +138,8 @@ class Compilers:
         for pipe in busy:
             self.processes[pipe].kill()
 
-    def time(self, entrant: Entrant, budget: float) -> Timing:
-        try:
-            self._holders[entrant].send((entrant, budget))
-            return self._holders[entrant].recv()
-        except (KeyError, EOFError, OSError):
-            return Timing(error="its process ran out of time, or died")
+    def timed(self, entrant: Entrant) -> TimedElsewhere:
+        return TimedElsewhere(entrant, self._holders.get(entrant))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from ..blocks import reparameterize
 from ..blocks.statistics import MEASURED, Recorder, Source, statistics_from
 from ..kernels import Trace, use_backend
-from ..models import create_model
+from ..models import Network, create_model
 from ..models.summary import summarize
 from ..models.zoo import shipped_weights
 from . import runtimes
@@ -63,20 +63,32 @@ def _inferring(backend: str, source: Source = MEASURED) -> Iterator[None]:
         yield
 
 
-def prepare(case: Case, contender: str) -> list[Run]:
+def _model_and_input(case: Case) -> tuple[Any, Tensor]:
     dtype = case.dtype or torch.float32
-    model, x = _folded(case.name).to(case.device, dtype), dark_scene(case.shape).to(case.device, dtype)
-    if contender == "lowlight":
-        return [within(partial(_inferring, "auto"), partial(model, x))]
+    return _folded(case.name).to(case.device, dtype), dark_scene(case.shape).to(case.device, dtype)
 
+
+def _for_rivals(model: Network, x: Tensor) -> Network:
     recorder = Recorder()
     with _inferring("auto", recorder):
         model(x)
-    model = at_fixed_depth(model, [answer for answer in recorder.answers if isinstance(answer, Trace)])
-    if contender in ("onnxruntime", "openvino"):
-        with use_backend("reference"):
-            return [getattr(runtimes, contender)(model, x)]
+    return at_fixed_depth(model, [answer for answer in recorder.answers if isinstance(answer, Trace)])
 
+
+@lru_cache(maxsize=1)
+def _graph(case: Case) -> bytes:
+    model, x = _model_and_input(case)
+    return runtimes.as_onnx(_for_rivals(model, x), x)
+
+
+def prepare(case: Case, contender: str) -> list[Run]:
+    model, x = _model_and_input(case)
+    if contender == "lowlight":
+        return [within(partial(_inferring, "auto"), partial(model, x))]
+    if contender in ("onnxruntime", "openvino"):
+        return [getattr(runtimes, contender)(_graph(case), x)]
+
+    model = _for_rivals(model, x)
     runs = []
     # Compiling is slow, and on a GPU channels_last is known to win.
     for layout in LAYOUTS[:1] if contender == "compile" and x.is_cuda else LAYOUTS:

@@ -16,11 +16,13 @@ import torch
 
 from ..common.errors import LowlightError, unknown
 from .cases import OURS, RIVALS, Case
-from .entrants import Entrant, Timing, compilers, fastest, prepare
+from .entrants import Entrant, Timed, Timing, compilers
 from .selection import SUITES
 from .timing import measure_floors
 
 _COMPILED = ("compile", "onnxruntime", "openvino")
+# Contenders take turns, so that a machine whose speed drifts treats them alike.
+ROUNDS = 3
 # Lets the previous contender's threads stop spinning.
 PAUSE = 0.05
 
@@ -56,7 +58,7 @@ def _entrants(case: Case, rivals: Sequence[str]) -> list[Entrant]:
 def warm_caches(cases: Sequence[Case], rivals: Sequence[str]) -> None:
     for case in cases:
         for entrant in _entrants(case, [name for name in rivals if name == "compile"]):
-            prepare(*entrant)
+            Timed(*entrant)
 
 
 def run_cases(
@@ -74,11 +76,11 @@ def run_cases(
                 warm_caches([case for case in cases if case.device.type == "cuda"], [])
                 compiling.result()
         for case in cases:
-            timings = {}
-            for entrant in _entrants(case, rivals):
-                time.sleep(min(PAUSE, budget))
-                here = entrant not in elsewhere
-                timings[entrant[1]] = fastest(case, prepare(*entrant), budget) if here else pool.time(entrant, budget)
+            timed = {e[1]: pool.timed(e) if e in elsewhere else Timed(*e) for e in _entrants(case, rivals)}
+            for contender in [*timed.values()] * ROUNDS:
+                time.sleep(min(PAUSE, budget) * (case.device.type == "cpu"))
+                contender.sample(budget / ROUNDS)
+            timings = {name: contender.finish() for name, contender in timed.items()}
             result = _compare(case, timings)
             work = timings["lowlight"].seconds and SUITES[case.suite].work(case)
             if work and any(work):

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import re
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -13,10 +12,6 @@ import torch
 
 from ..kernels import memory
 from .cases import Run
-
-# A CUDA graph is captured on the fourth call, ours and torch.compile's alike.
-WARM_CALLS = {"cuda": 5}
-FEWEST_SAMPLES = 3
 
 
 class Floors(NamedTuple):
@@ -37,14 +32,14 @@ def _sample(run: Run, device: torch.device, calls: int) -> float:
     return (_clock(device) - start) / calls
 
 
-def median_seconds(run: Run, device: torch.device, budget: float) -> float:
-    """Of one call in the steady state, sampled for about `budget` seconds."""
-    guess = min(_sample(run, device, 1) for _ in range(WARM_CALLS.get(device.type, 1)))
-    calls = max(1, int(budget / 20 / guess))
-    samples: list[float] = []
-    while len(samples) < FEWEST_SAMPLES or sum(samples) * calls < budget:
-        samples.append(_sample(run, device, calls))
-    return statistics.median(samples)
+def samples(run: Run, device: torch.device, budget: float) -> list[float]:
+    """The seconds of one call, measured again and again for about `budget` seconds, and at least once."""
+    first = _sample(run, device, 1)
+    calls = max(1, int(budget / 10 / first))
+    times: list[float] = []
+    while first + sum(times) * calls < budget:
+        times.append(_sample(run, device, calls))
+    return times or [first]
 
 
 def _resident(field: str) -> int:
@@ -71,18 +66,22 @@ def with_peak_memory(run: Run, device: torch.device) -> tuple[Any, int | None]:
 
 
 def measure_floors(device: torch.device, dtype: torch.dtype, budget: float) -> Floors:
+    def best(run: Run) -> float:
+        run()
+        return min(samples(run, device, budget))
+
     source = torch.ones(1 << (28 if device.type == "cuda" else 26), device=device)
     target = torch.empty_like(source)
     side = 4096 if device.type == "cuda" else 1024
     matrix = torch.rand(side, side, device=device, dtype=dtype)
-    copying = median_seconds(lambda: torch.mul(source, 1.0, out=target), device, budget)
-    copying = min(copying, median_seconds(lambda: target.copy_(source), device, budget))
-    multiplying = median_seconds(lambda: matrix @ matrix, device, budget)
+    copying = best(lambda: torch.mul(source, 1.0, out=target))
+    copying = min(copying, best(lambda: target.copy_(source)))
+    multiplying = best(lambda: matrix @ matrix)
     # The same product as a convolution goes to another library, which may be the faster one.
     image, weight = matrix[None, None].permute(0, 3, 1, 2), matrix[:, :, None, None]
     if image.is_cpu and dtype == torch.float32 and torch.backends.mkldnn.is_available():
         packed = torch.ops.mkldnn._reorder_convolution_weight(weight, [0, 0], [1, 1], [1, 1], 1, list(image.shape))
         arguments: Any = (image, packed, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
         convolve = torch.ops.mkldnn._convolution_pointwise
-        multiplying = min(multiplying, median_seconds(lambda: convolve(*arguments), device, budget))
+        multiplying = min(multiplying, best(lambda: convolve(*arguments)))
     return Floors(2 * source.nbytes / copying, side**3 / multiplying)
