@@ -70,6 +70,13 @@ class Target:
     def interpreted(self):
         return (self.backend, self.device) == ("triton", "cpu")
 
+    def affordable(self, shape):
+        """The shape, cut down for the interpreter, which takes a tenth of a second for each tile."""
+        if not self.interpreted:
+            return shape
+        batch, channels, height, width = shape
+        return min(batch, 2), min(channels, 3 if batch == 1 else 2), min(height, 19), min(width, 37)
+
     @contextmanager
     def active(self):
         if self.instruction_set:
@@ -82,12 +89,13 @@ class Target:
             if self.instruction_set:
                 extension.cpu.use_instruction_set(best)
 
-    def for_cases(self, check, smallest=1, **strategies):
+    def for_cases(self, check, smallest=1, interpreted_examples=6, **strategies):
         """Call `check(case, **drawn)` over shapes, strides and dtypes."""
         # Triton is slow to interpret, and compiles a kernel for most new cases.
-        examples, longest = (10, 14) if self.backend == "triton" else (40, 45)
+        examples, longest = (interpreted_examples if self.interpreted else 10, 14) if self.backend == "triton" else (40, 45)
         sides = st.integers(smallest, smallest + longest)
         shapes = st.tuples(st.integers(1, 3), st.sampled_from([3, 1, 2, 4, 5, 16, 24]), sides, sides)
+        shapes = shapes.map(self.affordable)
         layouts = st.sampled_from(list(LAYOUTS))
         layouts = st.tuples(layouts) | st.tuples(layouts, layouts, layouts, layouts)
         cases = st.builds(Case, shapes, st.sampled_from(list(TOLERANCES)), layouts, st.integers(0, 2**31))
@@ -181,9 +189,16 @@ def any_target(request, poisoned):
         yield request.param
 
 
-@pytest.fixture(params=FUSED, ids=str)
+@pytest.fixture(params=[target for target in FUSED if not target.interpreted], ids=str)
 def plain_target(request):
-    """Each fused backend, with torch left unpatched for its compiler."""
+    """Each backend that runs at full speed, for tests of the layer above the kernels. Leaves torch unpatched."""
+    with request.param.active():
+        yield request.param
+
+
+@pytest.fixture(params=[Target("reference", "cpu"), *(target for target in FUSED if not target.interpreted)], ids=str)
+def quick_target(request, poisoned):
+    """As `any_target`, without the interpreter."""
     with request.param.active():
         yield request.param
 

@@ -24,7 +24,7 @@ def test_matches_float64(target):
 @pytest.mark.parametrize(("shape", "steps"), [((2, 3, 131, 97), 8), ((1, 24, 37, 53), 3)])
 def test_many_tiles_on_three_threads(target, threads, shape, steps, layouts):
     threads(3)
-    check(target, target.Case((*shape[:2], 17, 19) if target.interpreted else shape, layouts=layouts), steps)
+    check(target, target.Case(target.affordable(shape), layouts=layouts), steps)
 
 
 def test_one_step_brightens(any_target):
@@ -49,4 +49,4 @@ def test_range_monotonicity_and_identity(any_target):
         assert torch.equal(iterative_curve(image, torch.zeros_like(params)), image)
         assert torch.equal(iterative_curve(image.round(), params), image.round())
 
-    any_target.for_cases(check_properties, steps=st.integers(1, 9))
+    any_target.for_cases(check_properties, steps=st.integers(1, 3 if any_target.interpreted else 9))

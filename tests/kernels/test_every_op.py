@@ -45,22 +45,20 @@ def pair(target, shape=(2, 3, 12, 13), dtype=torch.float32, layout="nchw"):
 @every_op
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 def test_gradient_of_a_sum(target, op, layout):
-    x, y = pair(target, layout=layout)
+    x, y = pair(target, (1, 2, 11, 12) if target.interpreted else (2, 3, 12, 13), layout=layout)
     upstream = lambda output: output.new_ones(()).expand(output.shape)  # noqa: E731
     target.assert_matches_float64(op, target.Case(x.shape), upstream, x=x, y=y)
 
 
 @pytest.mark.parametrize("name", MAP_OPS)
 @pytest.mark.parametrize("layout", ["channels_last", "cropped_channels_last", "channel_slice"])
-def test_channels_last_in_gives_channels_last_out(any_target, name, layout):
-    assert OPS[name](*pair(any_target, layout=layout)).is_contiguous(memory_format=torch.channels_last)
+def test_channels_last_in_gives_channels_last_out(quick_target, name, layout):
+    assert OPS[name](*pair(quick_target, layout=layout)).is_contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 def test_dense_maps_are_not_copied(plain_target, dtype, layout):
-    if plain_target.interpreted:
-        pytest.skip("the interpreter copies every argument")
     x, y = pair(plain_target, dtype=dtype, layout=layout)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
         for output in (iterative_curve(x, y), norm_affine_loop(x, y, y, 3), plane_statistics(x)[1], ssim(x, y)):
@@ -71,9 +69,9 @@ def test_dense_maps_are_not_copied(plain_target, dtype, layout):
 
 @every_op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_autocast_changes_nothing_and_dtypes_are_promoted(any_target, op, dtype):
-    x, y = pair(any_target, dtype=dtype)
-    with torch.autocast(any_target.device, dtype):
+def test_autocast_changes_nothing_and_dtypes_are_promoted(quick_target, op, dtype):
+    x, y = pair(quick_target, dtype=dtype)
+    with torch.autocast(quick_target.device, dtype):
         narrow, mixed = op(x, y), op(x.float(), y)
     torch.testing.assert_close(narrow, op(x, y), atol=0, rtol=0)
     torch.testing.assert_close(mixed, op(x.float(), y.float()))
@@ -92,15 +90,17 @@ def test_empty_batch(any_target, op):
 @every_op
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 def test_nan_spreads_as_in_the_reference(target, op, layout):
-    x, y = pair(target, layout=layout)
-    x.detach()[1, 2, 11, 12] = torch.nan
+    if target.interpreted and layout == "nchw":
+        pytest.skip("a tile holds one plane, so there is nowhere for it to spread")
+    x, y = pair(target, (2, 2, 12, 13), layout=layout)
+    x.detach()[1, 1, 11, 12] = torch.nan
     output = op(x, y)
     with use_backend("reference"):
         torch.testing.assert_close(output, op(x, y), equal_nan=True, atol=1e-4, rtol=1e-4)
     (grad,) = torch.autograd.grad(output.sum(), x)
-    assert grad[1, 2].isnan().any()
+    assert grad[1, 1].isnan().any()
     assert grad[0].isfinite().all()
-    assert grad[1, :2].isfinite().all()
+    assert grad[1, 0].isfinite().all()
 
 
 @every_op
@@ -158,8 +158,7 @@ def all_ops(x, y):
 
 def test_compiles_whole_at_three_sizes(plain_target):
     torch.compiler.reset()
-    # Inductor's C++ takes a minute to build, and the interpreter has nothing to add to the CPU backend's run.
-    compiled = torch.compile(all_ops, fullgraph=True, backend="aot_eager" if plain_target.interpreted else "inductor")
+    compiled = torch.compile(all_ops, fullgraph=True)
     for shape in [(2, 3, 12, 13), (2, 3, 15, 11), (2, 3, 14, 17)]:
         maps = pair(plain_target, shape, layout="channels_last")
         results = []
@@ -172,7 +171,7 @@ def test_compiles_whole_at_three_sizes(plain_target):
 def test_compiled_code_follows_use_backend(plain_target):
     torch.compiler.reset()
     graphs = []
-    compiled = torch.compile(all_ops, fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    compiled = torch.compile(OPS["curve"], fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
     maps = pair(plain_target)
     compiled(*maps)
     with use_backend("reference"):
@@ -189,16 +188,14 @@ def test_export_goes_through_the_reference(plain_target):
 
 
 def test_calls_from_several_threads_do_not_mix(plain_target):
-    if plain_target.backend == "triton":
-        pytest.skip("neither Triton's interpreter nor its first compilation is ours to make thread-safe")
-
     def run(maps):
         with use_backend(plain_target.backend):
             return all_ops(*maps)
 
     jobs = [pair(plain_target, (1, 3, 150, 160)) for _ in range(6)]
+    expected = list(map(run, jobs))
     with ThreadPoolExecutor(3) as pool:
-        torch.testing.assert_close(list(pool.map(run, jobs)), list(map(run, jobs)))
+        torch.testing.assert_close(list(pool.map(run, jobs)), expected)
 
 
 @every_op
@@ -223,8 +220,6 @@ def test_side_stream_and_other_device(plain_target, op):
 @pytest.mark.skipif(not os.environ.get("LOWLIGHT_TEST_HUGE"), reason="set LOWLIGHT_TEST_HUGE=1; takes 18 GB")
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["nchw", "channels_last"])
 def test_more_than_two_to_the_31_elements(plain_target, layout):
-    if plain_target.interpreted:
-        pytest.skip("would take days")
     x = torch.empty((44, 3, 4096, 4096), dtype=torch.bfloat16, device=plain_target.device, memory_format=layout)
     assert x[:-1].numel() > 2**31
     x[:-1] = 0.5

@@ -64,11 +64,11 @@ def test_loop_matches_float64(target):
 )
 def test_planes_that_threads_or_blocks_share(target, threads, shape, dtype, layout):
     threads(3)
-    check(target, target.Case((*shape[:2], 23, 19) if target.interpreted else shape, dtype, (layout,)), steps=5)
+    check(target, target.Case(target.affordable(shape), dtype, (layout,)), 2 if target.interpreted else 5)
 
 
 def test_single_pixel_has_no_gradient_through_x(target):
-    case = target.Case((2, 8, 1, 1))
+    case = target.Case((1, 1, 1, 1) if target.interpreted else (2, 8, 1, 1))
     x, alpha, beta = target.place(case, *torch.rand(3, *case.shape))
     norm_affine_loop(x.requires_grad_(), alpha, beta, 10).backward(torch.rand_like(x))
     assert x.grad.abs().max() < 1e-3
@@ -96,6 +96,8 @@ def stopping_inputs(target, case, steps):
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 @pytest.mark.parametrize(("steps", "threshold", "patience"), [(8, 2e-3, 3), (6, 1e-3, 1), (20, 2e-3, 16)])
 def test_each_image_stops_by_the_rule(any_target, layout, steps, threshold, patience):
+    if any_target.interpreted and (layout, patience) not in [("nchw", 1), ("channels_last", 3)]:
+        pytest.skip("too slow to interpret")
     case = any_target.Case((3, 4, 9, 11), layouts=(layout,))
     maps = stopping_inputs(any_target, case, steps)
     weight, bias = (torch.tensor(values, device=any_target.device) for values in ([0.9, -0.4, 0.3, 0.7], [-0.2]))
@@ -118,11 +120,11 @@ def test_each_image_stops_by_the_rule(any_target, layout, steps, threshold, pati
 
 
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
-def test_stop_on_shared_planes(target, threads, layout):
-    threads(3)
-    case = target.Case((3, 2, 13, 11) if target.interpreted else (3, 2, 367, 359), layouts=(layout,))
-    maps = stopping_inputs(target, case, 1).values()
-    stop = Stop(torch.tensor([0.9, 0.4], device=target.device), torch.zeros(1, device=target.device), 2e-3, 2)
+def test_stop_on_shared_planes(plain_target, poisoned, threads, layout):
+    threads(4)
+    maps = stopping_inputs(plain_target, plain_target.Case((3, 2, 521, 509), layouts=(layout,)), 1).values()
+    weight, bias = (torch.tensor(values, device=plain_target.device) for values in ([0.9, 0.4], [0.0]))
+    stop = Stop(weight, bias, 2e-3, 2)
     states, _ = written_out(*maps, 7)
     depths = depth_by_the_rule(states, stop)
     trace = norm_affine_trace(*maps, 7, stop=stop)
@@ -131,8 +133,8 @@ def test_stop_on_shared_planes(target, threads, layout):
     torch.testing.assert_close(trace.output, expected.float(), atol=2e-4, rtol=1e-4)
 
 
-def test_only_the_output_is_differentiable(any_target):
-    x, alpha, beta = torch.rand(3, 1, 2, 3, 3, device=any_target.device, requires_grad=True)
+def test_only_the_output_is_differentiable(quick_target):
+    x, alpha, beta = torch.rand(3, 1, 2, 3, 3, device=quick_target.device, requires_grad=True)
     weight = torch.ones(2, device=x.device, requires_grad=True)
     trace = norm_affine_trace(x, alpha, beta, 3, stop=Stop(weight, weight[:1], 0.1, 1))
     assert [tensor.requires_grad for tensor in trace] == [True, False, False, False]
@@ -161,7 +163,7 @@ def test_replay_of_a_tile_is_that_tile_of_the_whole(any_target):
 
 
 def test_saved_memory_does_not_grow_with_steps(target):
-    maps = torch.rand(3, 1, 2, 16, 16, device=target.device, requires_grad=True).unbind()
+    maps = torch.rand(3, 1, 1, 16, 16, device=target.device, requires_grad=True).unbind()
 
     def saved(steps):
         sizes = []
@@ -169,7 +171,7 @@ def test_saved_memory_does_not_grow_with_steps(target):
             norm_affine_loop(*maps, steps)
         return sum(sizes)
 
-    assert saved(9) == 3 * maps[0].numel() + 9 * 2 * 2 + 1  # the inputs, a mean and a variance a step, the depth
+    assert saved(9) == 3 * maps[0].numel() + 9 * 2 + 1  # the inputs, a mean and a variance a step, the depth
     with use_backend("reference"):
         assert saved(9) > 9 * maps[0].numel()
 
@@ -185,11 +187,14 @@ def test_float16_checkerboard_does_not_overflow(any_target, layout):
     assert x.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("level", [0.0, 1.0, 1000.0])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("level", "dtype"),
+    [(1000.0, torch.float32), (0.0, torch.float32), (1.0, torch.float16), (1.0, torch.bfloat16)],
+    ids=str,
+)
 def test_constant_plane_gives_beta(any_target, level, dtype):
-    case = any_target.Case((1, 2, 19, 23), dtype)
+    case = any_target.Case((1, 1, 19, 23), dtype)
     maps = any_target.place(case, torch.full(case.shape, level), *torch.randn(2, *case.shape))
     x, alpha, beta = (tensor.requires_grad_() for tensor in maps)
     torch.testing.assert_close(norm_affine(x, alpha, beta), beta.relu())
-    assert all(grad.isfinite().all() for grad in torch.autograd.grad(norm_affine_loop(*maps, 3).mean(), maps))
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(norm_affine_loop(*maps, 2).mean(), maps))

@@ -20,7 +20,7 @@ def test_matches_float64(target):
 @pytest.mark.parametrize("shape", [(1, 2, 367, 359), (2, 32, 41, 37)])
 def test_planes_that_threads_or_blocks_share(target, threads, shape, layout):
     threads(3)
-    check(target, target.Case((*shape[:2], 23, 19) if target.interpreted else shape, torch.bfloat16, (layout,)))
+    check(target, target.Case(target.affordable(shape), torch.bfloat16, (layout,)))
 
 
 def test_known_values_and_shared_ties(any_target):

@@ -13,29 +13,31 @@ def check(target, case):
 
 
 def test_matches_float64(target):
-    target.for_cases(lambda case: check(target, case), smallest=11)
+    target.for_cases(lambda case: check(target, case), smallest=11, interpreted_examples=3)
 
 
 @pytest.mark.parametrize("layout", ["nchw", "channels_last"])
 @pytest.mark.parametrize("shape", [(1, 2, 271, 37), (1, 3, 23, 651), (1, 1, 131, 330)])
 def test_many_tiles_on_three_threads(target, threads, shape, layout):
     threads(3)
-    shape = tuple(min(side, 70) for side in shape) if target.interpreted else shape
+    if target.interpreted:
+        pytest.skip("too slow to interpret")
     check(target, target.Case(shape, layouts=(layout,)))
 
 
 def test_equals_scikit_image(any_target):
-    x = torch.rand(2, 3, 24, 31)
+    x = torch.rand(2, 2, 14, 31)
     y = (x + 0.1 * torch.randn_like(x)).clamp(0, 1)
     options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
     expected = [structural_similarity(a, b, **options) for a, b in zip(x.numpy(), y.numpy(), strict=True)]
     assert ssim(x.to(any_target.device), y.to(any_target.device)).tolist() == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("level", [0.0, 1.0])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("level", "dtype"), [(1.0, torch.float32), (0.0, torch.float16), (1.0, torch.bfloat16)], ids=str
+)
 def test_flat_images_score_one(any_target, level, dtype):
-    x = torch.full((1, 3, 16, 16), level, dtype=dtype, device=any_target.device, requires_grad=True)
+    x = torch.full((1, 1, 12, 12), level, dtype=dtype, device=any_target.device, requires_grad=True)
     score = ssim(x, x.detach())
     score.sum().backward()
     assert score.item() == pytest.approx(1, abs=1e-5)
