@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any
 
 import torch
@@ -61,10 +62,8 @@ class LGIFFB(Block):
         local = self.splice(rearrange(local, "n (scale c) h w -> n (c scale) h w", scale=count))
         gates = self.gate(rearrange(local, "n (c scale) h w -> n (scale c) h w", scale=count))
 
-        over_scales = "n (scale c) h w -> n c h w"
-        return reduce(gates * stacked, over_scales, "sum", scale=count), reduce(
-            stacked, over_scales, "sum", scale=count
-        )
+        sum_over_scales = partial(reduce, pattern="n (scale c) h w -> n c h w", reduction="sum", scale=count)
+        return sum_over_scales(gates * stacked), sum_over_scales(stacked)
 
     def _gated_in_one_pass(self, quarter: Tensor) -> tuple[Tensor, Tensor] | None:
         if not fuses(self, quarter):
