@@ -240,7 +240,7 @@ def _layout(block: nn.Module, inputs: list[Layout]) -> Layout:
     reaches = [layout.reach for layout in inputs if layout.reach is not None]
     if len(reaches) < len(inputs) or (grids and own_reach is None):
         return Layout(channels, scale, None)
-    return Layout(channels, scale, max(reaches) + (own_reach / grids[0] if grids else 0))
+    return Layout(channels, scale, max(reaches) + (own_reach / grids[0] if own_reach and grids else 0))
 
 
 def build_network(recipe: Recipe) -> Network:
