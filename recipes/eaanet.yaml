@@ -14,7 +14,7 @@ subgraphs:
   level:
     inputs: [image, coarser]
     nodes:
-      stem: {block: conv, channels: $width}
+      stem: {block: conv, channels: $width, init_scale: 4.0, init_bias: 0.0}
       both: {block: concat, from: [stem, coarser]}
       merge: {block: conv, channels: $width, kernel: 1}
       trunk: {block: trunk}
@@ -22,7 +22,7 @@ subgraphs:
 nodes:
   half: {block: downsample}
   quarter: {block: downsample}
-  coarse_stem: {block: conv, channels: $width}
+  coarse_stem: {block: conv, channels: $width, init_scale: 4.0, init_bias: 0.0}
   coarse: {block: trunk}
   coarse_half: {block: upsample}
   middle: {block: level, from: [half, coarse_half]}
