@@ -43,6 +43,14 @@ LOWLIGHT_INLINE T relu(T y) {
   return y < T{} ? T{} : y;
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+template <>
+LOWLIGHT_INLINE float relu(float y) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(y));  // one instruction, where the compiler makes two
+  return y;
+}
+#endif
+
 template <class T>
 LOWLIGHT_INLINE T affine_relu(T normalised, T gain, T beta) {
   return relu<T>(gain * normalised + beta);

@@ -15,6 +15,13 @@ using Word = unsigned long long;
 
 extern __shared__ uint4 packets[];
 
+// Hides a value from the optimiser, which would otherwise compute all that follows from it ahead of the loop over
+// steps, and hold that in registers that the state needs.
+__device__ int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Sums about the first value: a thread has few values, so little is lost, and repeats of the first add nothing.
 struct Gather {
   float pivot, sum = 0, squares = 0;
@@ -49,7 +56,7 @@ __device__ Part merge_parts(float count, float pivot, Visit visit) {
 // be at most one round ahead of another, since it needs the other's word to finish a round.
 __device__ Part exchange(const Cut& cut, Word* mail, unsigned round, int column, int split, const Part& own) {
   constexpr int kEach = kMaxTeam / kMergers;
-  const int merger = threadIdx.x % kMergers;
+  const int merger = afresh(threadIdx.x % kMergers);
   volatile Word* box = mail + (round % 2 * cut.across + column) * cut.splits;
   const Word stamp = ~round / 2 % 2;
   if (merger == 0)
@@ -127,7 +134,7 @@ struct Resident {
 
   __device__ void load(const Cut& cut, const Share& share, const Strip<T>& x, const Strip<T>& alpha,
                        const Strip<T>& beta) {
-    constexpr int kAhead = 4;  // packets in flight; the state's registers are still free
+    constexpr int kAhead = 3;  // packets in flight; the state's registers are still free
     count = max(share.span - share.lane + cut.lanes - 1, 0) / cut.lanes;
     const int first = min(share.lane, share.span - 1);
     const auto pixel = [&](int slot) { return slot < count ? first + slot * cut.lanes : first; };
@@ -218,7 +225,7 @@ __global__ void __launch_bounds__(kTeamThreads, 1)
       const Part own = OnChip ? resident.moments() : streamed_moments(cut, share, trace, x, alpha, beta, step);
       if (owns) parts[share.column * cut.lanes + share.lane] = own;
       __syncthreads();
-      if (const int column = threadIdx.x / kMergers; column < cut.across) {
+      if (const int column = afresh(threadIdx.x / kMergers); column < cut.across) {
         const Part* row = parts + column * cut.lanes;
         Part merged = merge_parts(share.span, row[0].mean, [&](auto add) {
 #pragma unroll 4
