@@ -10,10 +10,11 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from ..blocks.statistics import MEASURED, Summary, area_weights, linear_weights
+from ..kernels import norm_affine_replay
 from .answers import Answer, Answering, Loop, LoopQuestion, Overview, OverviewQuestion, Question, stopping_depth
 from .canvas import Region
 
-# Pixels a channel that stand for the whole image in the normalise-affine loop.
+# Pixels that stand for the whole image in the normalise-affine loop.
 LOOP_SAMPLES = 1 << 18
 
 
@@ -167,45 +168,46 @@ class _LoopSample:
     """
 
     def __init__(self) -> None:
-        self._parts: list[Tensor] = []
+        self._maps: list[Tensor] = []
+        self._weights: list[Tensor] = []
 
     def add(self, question: LoopQuestion, tile: Tile) -> None:
-        self._steps, self._eps, self._stop = question.steps, question.eps, question.stop
-        maps = [tile.inner(values) for values in question[:3]]
-        area = maps[0].shape[2] * maps[0].shape[3]
+        x, alpha, beta, self._steps, self._eps, self._stop = question
+        last = MEASURED.loop(x, alpha, beta, self._steps, self._eps, None).output
+        importance = tile.inner(1 + _surprise(x.clone()) + _surprise(last))
+        width, importance = importance.shape[3], importance.flatten().double()
         count = math.ceil(LOOP_SAMPLES * tile.share)
-        if count >= area:
-            flat = [rearrange(values, "n c h w -> n c (h w)") for values in maps]
-            self._parts.append(torch.stack([*flat, torch.full_like(flat[0], tile.share / area)]))
-            return
-        last = MEASURED.loop(maps[0], maps[1], maps[2], question.steps, question.eps, None).output
-        importance = rearrange(_surprise(last).add_(_surprise(maps[0])).add_(1), "n c h w -> n c (h w)").contiguous()
-        running = importance.cumsum(2)
-        stride = running[..., -1:] / count
-        drawn = torch.searchsorted(running, (torch.arange(count, device=stride.device) + 0.5) * stride)
-        drawn.clamp_(max=area - 1)
-        weight = 1 / importance.gather(2, drawn)
-        weight *= tile.share / weight.sum(2, keepdim=True)
-        flat = [rearrange(values, "n c h w -> n c (h w)").gather(2, drawn) for values in maps]
-        self._parts.append(torch.stack([*flat, weight]))
+        if count >= len(importance):
+            drawn, weight = torch.arange(len(importance), device=x.device), torch.ones_like(importance)
+        else:
+            running = importance.cumsum(0)
+            marks = (torch.arange(count, device=x.device, dtype=torch.float64) + 0.5) * (running[-1] / count)
+            drawn = torch.searchsorted(running, marks).clamp_(max=len(importance) - 1)
+            weight = 1 / importance[drawn]
+        rows, columns = drawn // width + tile.rows.inner.start, drawn % width + tile.columns.inner.start
+        places = rows * x.shape[3] + columns
+        self._maps.append(torch.stack([values[0].flatten(1).index_select(1, places) for values in (x, alpha, beta)]))
+        self._weights.append((weight * (tile.share / weight.sum())).float())
 
     def result(self) -> Loop:
-        x, alpha, beta, weight = torch.cat(self._parts, -1)[:, :, :, None]
+        x, alpha, beta = rearrange(torch.cat(self._maps, 2), "map c sample -> map 1 c 1 sample")
+        weight, one_step = torch.cat(self._weights), torch.ones(1, dtype=torch.int32, device=x.device)
         means, variances = [], []
-        one_step = torch.ones(len(x), device=x.device)
         for _ in range(self._steps):
             mean = (weight * x).sum(3, keepdim=True)
-            means.append(rearrange(mean, "n c 1 1 -> n 1 c"))
-            variances.append(rearrange((weight * (x - mean).square_()).sum(3), "n c 1 -> n 1 c"))
-            x = LoopQuestion(x, alpha, beta, 1, self._eps, None).replay(Loop(means[-1], variances[-1], one_step)).output
+            means.append(rearrange(mean, "1 c 1 1 -> 1 1 c"))
+            variances.append(rearrange((x - mean).square_().mul_(weight).sum(3), "1 c 1 -> 1 1 c"))
+            x = norm_affine_replay(x, alpha, beta, means[-1], variances[-1], one_step, self._eps)
         var = torch.cat(variances, 1)
         return Loop(torch.cat(means, 1), var, stopping_depth(var, self._stop))
 
 
 def _surprise(x: Tensor) -> Tensor:
-    """Squared distance from the plane's mean, in variances."""
+    """Each pixel's squared distance from the mean, in variances, averaged over channels. `x` is used up."""
     summary = MEASURED.summary(x)
-    return (x - summary.mean).square_().div_(summary.var + 1e-12)
+    return torch.einsum("nchw,ncij->nhw", x.sub_(summary.mean).square_(), 1 / (x.shape[1] * summary.var + 1e-12))[
+        :, None
+    ]
 
 
 def _total_for(question: Question) -> _SummaryTotal | _OverviewTotal | _LoopSample:
