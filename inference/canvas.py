@@ -30,7 +30,8 @@ class Canvas:
 
     def as_input(self, pixels: Tensor) -> Tensor:
         """Some of the images' pixels as the model takes them."""
-        x = pixels.to(self.device).expand(-1, 3, -1, -1).to(torch.float32, copy=True)
+        x = pixels.to(self.device).expand(-1, 3, -1, -1)
+        x = x.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
         return x.div_(self._white) if self._white else x.clamp_(0, 1)
 
     def write(self, x: Tensor, output: Tensor, region: Region = EVERYTHING) -> None:
@@ -45,7 +46,12 @@ class Canvas:
         y = with_strength(x, y, self.strength)[:, : self.result.shape[1]]
         if self._white:
             y = y.mul_(self._white).round_()
-        self.result[:, :, *region] = y if y.device == self.result.device else y.to(self.result.dtype)
+        target = self.result[:, :, *region]
+        if y.device != target.device:  # converted and laid out first, so that the transfer is small and plain
+            target.copy_(torch.empty_like(target, device=y.device).copy_(y))
+        else:
+            for channel in range(target.shape[1]):  # into interleaved pixels, twice as fast as one copy
+                target[:, channel] = y[:, channel]
 
     def check(self) -> None:
         """A NaN would otherwise be stored as a plausible black."""

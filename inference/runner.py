@@ -19,7 +19,7 @@ CPU_BUDGET = 2 << 30
 # An image this small runs whole with any model, which saves finding the model's needs.
 SMALL = 640 * 480
 # On a CPU, smaller tiles lose more to their margins, and larger ones to cache misses and page faults.
-FAST_SIDE = 896
+FAST_SIDE = 1536
 # The statistics have settled when correcting them moves the picture by less than this: 56 dB.
 TOLERANCE = 10 ** (-56 / 20)
 MOSAIC_SIDE, PATCH_SIDE = 384, 32

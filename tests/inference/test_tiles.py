@@ -77,9 +77,9 @@ def test_a_users_recipe_with_a_chain_of_statistics(tmp_path, lamp_in_a_corner, m
 def test_a_large_image_is_never_given_to_the_model_whole(gain_model):
     enhancer, sizes = Enhancer(gain_model, device="cpu"), []
     enhancer.model.register_forward_pre_hook(lambda module, inputs: sizes.append(inputs[0][0, 0].numel()))
-    image = np.random.default_rng(0).integers(0, 30, (1500, 2000, 3), np.uint8)
+    image = np.random.default_rng(0).integers(0, 30, (1700, 2500, 3), np.uint8)
     assert np.abs(enhancer(image).astype(int) - Enhancer(gain_model, tile=0)(image)).max() <= 1
-    assert max(sizes) < 1_000_000
+    assert max(sizes) < 2_400_000
 
 
 class PoolsByItself(torch.nn.Module):
@@ -93,7 +93,7 @@ class PoolsByItself(torch.nn.Module):
 
 @pytest.mark.parametrize(("reach", "reason"), [(None, "declare their reach"), (0, "pools without")])
 def test_a_model_that_cannot_be_tiled_runs_whole_or_says_so(reach, reason, lamp_in_a_corner, monkeypatch):
-    model, image = PoolsByItself(reach), lamp_in_a_corner(1000, 1200)
+    model, image = PoolsByItself(reach), lamp_in_a_corner(600, 700)
     np.testing.assert_allclose(Enhancer(model)(image), (0.4 * image / image.mean()).clip(0, 1), atol=1e-5)
     with pytest.raises(LowlightError, match=reason):
         Enhancer(model, tile=128)(image)
