@@ -41,13 +41,14 @@ def norm_affine_trace(x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: f
     state, alpha, beta = widened(x), widened(alpha), widened(beta)
     calm = torch.zeros((x.shape[0], 1, 1, 1), dtype=torch.int32, device=x.device)
     active = calm == 0
-    confidence = None
+    confidence: Tensor | None = None
     means, variances, actives = [], [], []
     for _ in range(steps):
         mean, var = moments(state)
         if stop is not None:
             logit = (rearrange(stop.weight, "c -> c 1 1") * var).sum(1, keepdim=True) + stop.bias
-            previous, confidence = confidence, torch.sigmoid(logit.detach())
+            previous: Tensor | None = confidence
+            confidence = torch.sigmoid(logit.detach())
             if previous is not None:
                 calm = torch.where((confidence - previous).abs() < stop.threshold, calm + 1, 0)
                 active = active & (calm < stop.patience)

@@ -92,7 +92,9 @@ class Target:
     def for_cases(self, check, smallest=1, interpreted_examples=6, **strategies):
         """Call `check(case, **drawn)` over shapes, strides and dtypes."""
         # Triton is slow to interpret, and compiles a kernel for most new cases.
-        examples, longest = (interpreted_examples if self.interpreted else 10, 14) if self.backend == "triton" else (40, 45)
+        examples, longest = (
+            (interpreted_examples if self.interpreted else 10, 14) if self.backend == "triton" else (40, 45)
+        )
         sides = st.integers(smallest, smallest + longest)
         shapes = st.tuples(st.integers(1, 3), st.sampled_from([3, 1, 2, 4, 5, 16, 24]), sides, sides)
         shapes = shapes.map(self.affordable)

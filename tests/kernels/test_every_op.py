@@ -222,8 +222,7 @@ def test_side_stream_and_other_device(plain_target, op):
 def test_more_than_two_to_the_31_elements(plain_target, layout):
     x = torch.empty((44, 3, 4096, 4096), dtype=torch.bfloat16, device=plain_target.device, memory_format=layout)
     assert x[:-1].numel() > 2**31
-    x[:-1] = 0.5
-    x[-1].uniform_()
+    x[-1].uniform_()  # images are independent, so the others may hold anything
     ops = [iterative_curve, lambda x, y: norm_affine(x, y, y), lambda x, _: plane_statistics(x)[1], ssim]
 
     def last_rows(op, x):
