@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .network import Layout, Step
 
 # In the photo's pixels. A stage computes its margins twice, and a cut between stages costs a trip through memory.
-WIDEST_MARGIN = 8
+WIDEST_MARGIN = 4
 # A map with no more values a pixel than this is cheap to keep whole.
 NARROW = 3
 
