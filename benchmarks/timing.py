@@ -13,6 +13,8 @@ import torch
 from ..kernels import memory
 from .cases import Run
 
+LONG_CALL = 1.0  # seconds; a call this long is not worth repeating to warm up
+
 
 class Floors(NamedTuple):
     bytes_per_second: float  # read plus written, in a large copy
@@ -34,12 +36,14 @@ def _sample(run: Run, device: torch.device, calls: int) -> float:
 
 def samples(run: Run, device: torch.device, budget: float) -> list[float]:
     """The seconds of one call, measured again and again for about `budget` seconds, and at least once."""
-    first = _sample(run, device, 1)
+    first = _sample(run, device, 1)  # finds the caches and the allocator as another contender left them
+    if first > max(budget, LONG_CALL):
+        return [first]
     calls = max(1, int(budget / 10 / first))
     times: list[float] = []
-    while first + sum(times) * calls < budget:
+    while sum(times) * calls < budget:
         times.append(_sample(run, device, calls))
-    return times or [first]
+    return times
 
 
 def _resident(field: str) -> int:
