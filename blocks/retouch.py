@@ -7,7 +7,10 @@ from .registry import register_block
 
 @register_block("retouch")
 class Retouch(Block):
-    """base + correction * (1 - photo), for inputs (base, correction, photo): a residual that leaves white alone."""
+    """base + correction * (1 - photo), for inputs (base, correction, photo): a residual that leaves white alone.
+
+    It takes a pixel at most half way to white, so it clips nothing.
+    """
 
     local = True
 
@@ -15,4 +18,4 @@ class Retouch(Block):
         super().__init__(same_channels(in_channels), reach=0)
 
     def forward(self, base: Tensor, correction: Tensor, photo: Tensor) -> Tensor:
-        return torch.addcmul(base, correction, 1 - photo)
+        return torch.minimum(torch.addcmul(base, correction, 1 - photo), 0.5 + 0.5 * base)

@@ -8,7 +8,10 @@ from ..common.errors import LowlightError
 from ..kernels import iterative_curve
 from ..kernels.layers import expose_in_one_pass
 from .base import Block
+from .levels import FLOOR, MID_GREY
 from .registry import register_block
+
+TOLERATED_OVERSHOOT = 0.04
 
 
 def shoulder(x: Tensor, gain: Tensor, knee: Tensor) -> Tensor:
@@ -35,29 +38,34 @@ def expose(
 
 @register_block("tone")
 class Tone(Block):
-    """Exposure, white balance, black level and contrast, for inputs (image, settings, levels[, local]).
+    """Exposure, white balance, black level and contrast, for inputs (image, settings, overview[, local]).
 
-    With C image channels, the 1x1 `settings` hold: a correction to the log gain that pooled `levels` proposes
-    in its first channel; the shoulder's knee; C colour gains; C black levels; then C values for each step of the
-    luminance curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with
-    the gain, so a photo that needs no gain is left alone. White stays white.
+    With C image channels, the 1x1 `settings` hold: a correction to the log gain that takes the overview's mean to
+    mid grey; the shoulder's knee; C colour gains; C black levels; then C values for each step of the luminance
+    curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with the gain, so a
+    photo that needs no gain is left alone. White stays white.
     """
 
     def __init__(self, in_channels: Sequence[int]) -> None:
         if len(in_channels) not in (3, 4) or any(local != 1 for local in in_channels[3:]):
-            raise LowlightError("takes an image, settings, pooled levels and, optionally, a map of one channel")
+            raise LowlightError("takes an image, settings, an overview and, optionally, a map of one channel")
         image, settings = in_channels[:2]
         if settings < 2 + 3 * image or (settings - 2) % image:
             raise LowlightError(f"settings need 2 + {image} * (2 + curve steps) channels, not {settings}")
         super().__init__(image, reach=0)
         self.sections = [1, 1, image, image, settings - 2 - 2 * image]
 
-    def forward(self, image: Tensor, settings: Tensor, levels: Tensor, local: Tensor | None = None) -> Tensor:
+    def forward(self, image: Tensor, settings: Tensor, overview: Tensor, local: Tensor | None = None) -> Tensor:
         exposure, knee, colour, black, curve = settings.to(image.dtype).split(self.sections, 1)
-        log_gain = F.softplus(8 * (exposure + levels[:, :1])) / 8
+        mean = overview.clamp(min=0).mean((1, 2, 3), keepdim=True) + FLOOR
+        log_gain = F.softplus(12 * (exposure + torch.log(MID_GREY / mean))) / 12
         fade = torch.tanh(log_gain)
         gain = torch.exp(log_gain + 0.5 * fade * torch.tanh(colour))
         lift = (0.4 * fade * torch.tanh(black) / gain).to(image.dtype)
-        terms = (image, lift, gain, 0.5 * log_gain, 0.95 * torch.sigmoid(knee + 2), fade * torch.tanh(curve), local)
+        # A hard knee or a steep curve would flatten lamps and skies, so both soften as more is pushed past white.
+        overshoot = F.relu(log_gain.detach().exp() * overview - 1).mean((1, 2, 3), keepdim=True)
+        firmness = 1 / (1 + (overshoot / TOLERATED_OVERSHOOT) ** 2)
+        knee, curve = 0.95 * firmness * torch.sigmoid(knee + 2), firmness * fade * torch.tanh(curve)
+        terms = (image, lift, gain, 0.5 * log_gain, knee, curve, local)
         fused = expose_in_one_pass(*terms)
         return expose(*terms) if fused is None else fused

@@ -22,13 +22,13 @@ class Node(Strict):
     model_config = ConfigDict(extra="allow")
 
     block: str | None = None
-    sources: str | list[str] | None = Field(None, alias="from")
+    sources: str | list[str] | None = Field(default=None, alias="from")
     repeat: int | str = 1
     collect: bool = False
 
 
 class Subgraph(Strict):
-    inputs: list[Name] = Field(["input"], min_length=1)
+    inputs: list[Name] = Field(default=["input"], min_length=1)
     params: dict[Name, Any] = {}
     nodes: dict[Name, Node] = Field(min_length=1)
 
@@ -37,8 +37,8 @@ class Optimizer(Strict):
     """Adam, with decoupled weight decay."""
 
     lr: Positive = 1e-3
-    betas: list[Fraction] = Field([0.9, 0.999], min_length=2, max_length=2)
-    weight_decay: float = Field(0.0, ge=0)
+    betas: list[Fraction] = Field(default=[0.9, 0.999], min_length=2, max_length=2)
+    weight_decay: float = Field(default=0.0, ge=0)
 
 
 class Schedule(Strict):
@@ -51,7 +51,7 @@ class Synthetic(Strict):
     """Pairs made from well-exposed photos. Each `Share` is the chance that a pair gets that treatment."""
 
     share: Share = 0.5
-    stops: list[float] = Field([1.0, 8.0], min_length=2, max_length=2)
+    stops: list[float] = Field(default=[1.0, 8.0], min_length=2, max_length=2)
     unchanged: Share = 0.15
     uneven: Share = 0.25
     lamps: Share = 0.25
@@ -59,7 +59,7 @@ class Synthetic(Strict):
     colour: Share = 0.3
     grey: Share = 0.04
     jpeg: Share = 0.6
-    noise: float = Field(1.0, ge=0)
+    noise: float = Field(default=1.0, ge=0)
 
 
 class Augment(Strict):
@@ -67,7 +67,7 @@ class Augment(Strict):
     flip: bool = True
     rotate: bool = False
     wide: Share = 0.0
-    exposure: float = Field(0.0, ge=0)
+    exposure: float = Field(default=0.0, ge=0)
     synthetic: Synthetic | None = None
 
 
@@ -84,7 +84,7 @@ class Train(Strict):
     batch: Batch = 8
     patch: Patch = 128
     finish: Finish | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     losses: dict[str, Any] = {"l1": 1.0}
     optimizer: Optimizer = Field(default_factory=Optimizer)
     schedule: Schedule = Field(default_factory=Schedule)
@@ -99,8 +99,8 @@ class Train(Strict):
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     graph: bool = True
     compile: bool = False
-    memory_gb: float = Field(8.0, ge=0)
-    workers: int = Field(2, ge=0, le=256)
+    memory_gb: float = Field(default=8.0, ge=0)
+    workers: int = Field(default=2, ge=0, le=256)
 
 
 class Recipe(Strict):

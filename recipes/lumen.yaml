@@ -36,7 +36,7 @@ nodes:
   light_grid: {block: conv, channels: 1, init_scale: 0.1}
   light_map: {block: spread, from: [input, light_grid]}
 
-  toned: {block: tone, from: [input, settings, level_pool, light_map]}
+  toned: {block: tone, from: [input, settings, view, light_map]}
 
   # The denoiser works at 1/2, 1/4 and 1/8 of the size.
   cells: {block: pixel_unshuffle}
@@ -69,5 +69,5 @@ train:
   augment:
     wide: 0.55
     exposure: 0.2
-    synthetic: {share: 0.65}
+    synthetic: {share: 0.65, stops: [1.3, 7.5], unchanged: 0.18}
   clip: 0.5

@@ -50,7 +50,7 @@ class Learner:
         self.config, self.device, self.dtype = config, device, precision(config, device)
         self.model = model.to(device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.objective = objective.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
         if not self.weights:
             raise LowlightError("this recipe has no weights to train")
         self._forward: Any = _Traced(model, objective.nodes)

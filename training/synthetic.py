@@ -114,7 +114,8 @@ def _unevenness(photos: Tensor, dice: _Dice, uneven: Tensor, night: Tensor) -> T
     patches = (1 + uneven * dice.between(0, 0.2) * dice.field(3)).clamp(min=0)
     bright = ((luma(photos) - dice.between(0.55, 0.85)) / 0.3).clamp(0, 1)
     bright = bright * MEASURED.spread(MEASURED.overview(bright, 24), photos).sqrt()
-    return patches * (1 - torch.maximum(uneven, night) * dice.chance(0.6) * dice.between(0.5, 1) * bright)
+    bright = torch.lerp(bright, luma(photos) ** 4, dice.chance(0.5))
+    return patches * (1 - torch.maximum(uneven, night) * dice.chance(0.7) * dice.between(0.6, 1) * bright)
 
 
 def _lamps(dice: _Dice, night: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ def test_shoulder_is_monotone_keeps_white_and_has_the_gain(gain, knee):
 def test_tone_without_gain_changes_nothing():
     image, settings_ = torch.rand(1, 3, 5, 5), torch.randn(1, 14, 1, 1)
     settings_[:, 0] = -3
-    torch.testing.assert_close(Tone([3, 14, 1])(image, settings_, torch.zeros(1, 1, 1, 1)), image, atol=1e-5, rtol=0)
+    torch.testing.assert_close(Tone([3, 14, 3])(image, settings_, image), image, atol=1e-5, rtol=0)
 
 
 def test_overview_and_spread_match_pytorch():

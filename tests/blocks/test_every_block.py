@@ -17,7 +17,7 @@ INPUTS = {
     "curve": [(3, SIDE), (24, SIDE)],
     "retouch": [(3, SIDE)] * 3,
     "spread": [(3, SIDE), (1, 4)],
-    "tone": [(3, SIDE), (14, 1), (7, 1), (1, SIDE)],
+    "tone": [(3, SIDE), (14, 1), (3, 4), (1, SIDE)],
 }
 
 

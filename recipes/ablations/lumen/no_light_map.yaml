@@ -5,4 +5,4 @@ nodes:
   light: null
   light_grid: null
   light_map: null
-  toned: {from: [input, settings, level_pool]}
+  toned: {from: [input, settings, view]}
