@@ -2,9 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +49,12 @@ def _write_onnx(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
     runtime = require("onnxruntime", "export")
     try:
         program = torch.onnx.export(
-            _traced(model), input_names=["image"], output_names=["enhanced"], opset_version=OPSET, verbose=False
+            _traced(model),
+            input_names=["image"],
+            output_names=["enhanced"],
+            opset_version=OPSET,
+            verbose=False,
+            custom_translation_table={torch.ops.aten.mean.dim: _mean_axis_by_axis},
         )
     except torch.onnx.OnnxExporterError as error:
         raise LowlightError(f"the model has no ONNX form: {str(error.__cause__ or error).splitlines()[0]}") from error
@@ -64,6 +70,17 @@ def _write_onnx(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
     path.write_bytes(program.model_proto.SerializeToString())
     session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda x: torch.from_numpy(session.run(None, {"image": x.numpy()})[0])
+
+
+def _mean_axis_by_axis(x: Any, dim: Sequence[int] | None, keepdim: bool = False, dtype: int = -1) -> Any:
+    """onnxruntime adds a whole plane up in one float32, whose rounding grows with the photo."""
+    from onnxscript import opset18 as op
+
+    rank = len(x.shape)
+    x = x if dtype in (-1, None) else op.Cast(x, to=dtype)
+    for axis in sorted((axis % rank for axis in dim or range(rank)), reverse=True):
+        x = op.ReduceMean(x, [axis], keepdims=keepdim)
+    return x
 
 
 def _write_program(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
