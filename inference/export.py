@@ -79,7 +79,7 @@ def _mean_axis_by_axis(x: Any, dim: Sequence[int] | None, keepdim: bool = False,
     rank = len(x.shape)
     x = x if dtype in (-1, None) else op.Cast(x, to=dtype)
     for axis in sorted((axis % rank for axis in dim or range(rank)), reverse=True):
-        x = op.ReduceMean(x, op.Constant(value_ints=[axis]), keepdims=keepdim)
+        x = op.ReduceMean(x, [axis], keepdims=keepdim)  # type: ignore[arg-type]
     return x
 
 
