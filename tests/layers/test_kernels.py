@@ -221,7 +221,12 @@ def test_tone(launched):
         launched.clear()
         widths = [channels, 2 + channels * (2 + steps), 3, *[1] * varied]
         image = LAYOUTS[layout](torch.rand(size[0], channels, *size[1:]) ** 3)
-        inputs = [image, *(torch.randn(size[0], width, 1, 1) for width in widths[1:3]), *[noise(size, 1)] * varied]
+        inputs = [
+            image,
+            torch.randn(size[0], widths[1], 1, 1),
+            torch.rand(size[0], 3, 2, 2) ** 3,
+            *[noise(size, 1)] * varied,
+        ]
         exact = Tone(widths)(*(tensor.double() for tensor in inputs))
         torch.testing.assert_close(Tone(widths)(*inputs), exact.float(), rtol=1e-4, atol=1e-4)
         assert launched == {"tone": 1}
