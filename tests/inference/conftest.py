@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -7,7 +5,6 @@ from skimage import data
 
 import lowlight
 from lowlight.blocks import whole_image
-from lowlight.cli.app import main
 
 AUTOMATIC_GAIN = """
 nodes:
@@ -47,18 +44,3 @@ def dark():
     """A public-domain photo (NASA), underexposed and noisy."""
     noise = np.random.default_rng(0).normal(0, 1.5, (512, 512, 3))
     return (data.astronaut() * 0.12 + noise).clip(0, 255).round().astype(np.uint8)
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs the command line in this process, and returns its exit status and all that it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["lowlight", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        status = exit.value.code
-        text = "".join(capsys.readouterr())
-        return (1, text + status) if isinstance(status, str) else (status or 0, text)
-
-    return run
