@@ -1,16 +1,17 @@
 #!/usr/bin/env python
 """Measures `lowlight enhance`.
 
-    measure-enhancing sizes MODEL PHOTO MEGAPIXELS...   time and peak memory of the command, on PHOTO repeated to each size
-    measure-enhancing tiles MODEL PHOTO...              tiled against whole
-    measure-enhancing folder MODEL PHOTO                200 JPEGs, against what the model and the codecs allow
-    measure-enhancing start MODEL PHOTO                 one 600x400 photo, against `import torch`
+measure_enhancing.py sizes MODEL PHOTO MEGAPIXELS...   time and peak memory, on PHOTO repeated to each size
+measure_enhancing.py tiles MODEL PHOTO...              tiled against whole
+measure_enhancing.py folder MODEL PHOTO                200 JPEGs, against what the model and the codecs allow
+measure_enhancing.py start MODEL PHOTO                 one 600x400 photo, against `import torch`
 """
 
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -26,10 +27,21 @@ def sized(photo: str, height: int, width: int) -> np.ndarray:
 
 
 def command(model: str, source: Path, target: Path) -> list[str]:
-    return [sys.executable, "-m", "lowlight", "enhance", str(source), "-o", str(target), "--overwrite", "--model", model]
+    return [
+        sys.executable,
+        "-m",
+        "lowlight",
+        "enhance",
+        str(source),
+        "-o",
+        str(target),
+        "--overwrite",
+        "--model",
+        model,
+    ]
 
 
-def seconds(work, *arguments) -> float:
+def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - start
@@ -52,7 +64,9 @@ def tiles(scratch: Path, model: str, *photos: str) -> None:
         x = read_rgb(photo) / np.float32(255)
         error = Enhancer(model)(x) - Enhancer(model, tile=0)(x)
         decibels = -10 * np.log10(np.mean(error**2) + 1e-20)
-        print(f"{Path(photo).name} {x.shape[1]}x{x.shape[0]}: {decibels:.1f} dB, at most {abs(error).max() * 255:.2f} levels")
+        print(
+            f"{Path(photo).name} {x.shape[1]}x{x.shape[0]}: {decibels:.1f} dB, at most {abs(error).max() * 255:.2f} levels"
+        )
 
 
 def folder(scratch: Path, model: str, photo: str) -> None:
@@ -76,7 +90,9 @@ def folder(scratch: Path, model: str, photo: str) -> None:
     job = seconds(lambda: list(run_tasks(make_plan([scratch / "in"], scratch / "out").tasks, lambda: enhancer))) / 200
     decode, network, encode = np.median(before + parts(), axis=0)
     floor = network + (decode + encode) / torch.get_num_threads()
-    print(f"ms a photo: job {job * 1e3:.1f}; decode {decode * 1e3:.1f}, model {network * 1e3:.1f}, encode {encode * 1e3:.1f}")
+    print(
+        f"ms a photo: job {job * 1e3:.1f}; decode {decode * 1e3:.1f}, model {network * 1e3:.1f}, encode {encode * 1e3:.1f}"
+    )
     print(f"{floor / job:.0%} of the rate with every core always busy")
 
 
