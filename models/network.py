@@ -16,6 +16,7 @@ from ..blocks.base import fuses
 from ..blocks.registry import build_block
 from ..blocks.statistics import MEASURED, statistics_from, whole_image
 from ..common.errors import LowlightError, unknown
+from ..kernels import use_backend
 from ..kernels.layers import Origin, in_bands, laid_out, note_origin
 from .schema import Recipe
 from .stages import Promise, Stage, plan_stages, promise_of
@@ -199,6 +200,7 @@ class Network(nn.Module):
         return self
 
     @torch.no_grad()
+    @use_backend("auto")  # the check runs on the CPU, which a backend that the caller has named may refuse
     def verify(self) -> None:
         """Run a small image, to catch inputs that do not fit together and blocks that misdeclare their output."""
         training = self.training
