@@ -78,6 +78,19 @@ def why_unavailable(backend: str) -> str | None:
         return "PyTorch sees no GPU"
     if backend == "cuda" and (torch.version.hip or torch.cuda.get_device_capability() < (8, 0)):
         return "it needs an NVIDIA GPU of compute capability 8.0 or later"
+    return _why_triton_cannot_compile() if backend == "triton" else None
+
+
+@cache
+def _why_triton_cannot_compile() -> str | None:
+    """Triton comes with every CUDA build of PyTorch, so being installed does not show that it works."""
+    if not torch.version.hip and torch.cuda.get_device_capability() < (8, 0):
+        return "Triton needs a GPU of compute capability 8.0 or later"
+    try:
+        import_module("triton").runtime.driver.active.get_current_target()  # builds the driver's C module
+    except Exception as error:  # a missing compiler, header and libcuda each raise another kind
+        cause = " ".join(str(error).split())[:200]
+        return f"Triton cannot start; it needs a C compiler and Python's headers ({type(error).__name__}: {cause})"
     return None
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from lowlight import LowlightError
+from lowlight import LowlightError, create_model
 from lowlight.cli.app import app
 from lowlight.kernels import (
     Stop,
@@ -53,9 +53,13 @@ def test_bad_arguments_are_named(message):
 
 @pytest.fixture
 def fresh_choices():
-    backends.candidates.cache_clear()
+    def forget():
+        backends.candidates.cache_clear()
+        backends._why_triton_cannot_compile.cache_clear()
+
+    forget()
     yield
-    backends.candidates.cache_clear()
+    forget()
 
 
 @pytest.fixture
@@ -69,6 +73,30 @@ def test_missing_backend_is_an_error_only_if_named(bare_machine, name, cause):
     assert iterative_curve(X, X).mean() == 0.625
     with pytest.raises(LowlightError, match=f"{name} backend is not available.*{cause}"), use_backend(name):
         pass
+
+
+@pytest.mark.parametrize(
+    ("capability", "has_compiler", "cause"), [((7, 0), True, "8.0"), ((9, 0), False, "no gcc"), ((9, 0), True, None)]
+)
+def test_triton_is_chosen_only_if_it_can_compile(monkeypatch, fresh_choices, capability, has_compiler, cause):
+    def get_current_target():
+        if not has_compiler:
+            raise RuntimeError("no gcc")
+
+    driver = SimpleNamespace(active=SimpleNamespace(get_current_target=get_current_target))
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__spec__=True, runtime=SimpleNamespace(driver=driver)))
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    assert backends.candidates("ssim", "auto", "cuda") == (() if cause else ("triton",))
+    if cause:
+        with pytest.raises(LowlightError, match=cause), use_backend("triton"):
+            pass
+
+
+def test_a_model_can_be_built_under_a_gpu_backend(monkeypatch):
+    monkeypatch.setattr(backends._request, "backend", "cuda")
+    assert create_model("msf_aca").multiple == 1
 
 
 def test_named_backend_does_not_fall_back_on_another_device(monkeypatch):
