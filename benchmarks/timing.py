@@ -88,4 +88,6 @@ def measure_floors(device: torch.device, dtype: torch.dtype, budget: float) -> F
         arguments: Any = (image, packed, None, [0, 0], [1, 1], [1, 1], 1, "none", [], "")
         convolve = torch.ops.mkldnn._convolution_pointwise
         multiplying = min(multiplying, best(lambda: convolve(*arguments)))
+    elif image.is_cuda:  # in float32, cuDNN uses the tensor cores and a matrix product does not
+        multiplying = min(multiplying, best(lambda: torch.conv2d(image, weight)))
     return Floors(2 * source.nbytes / copying, side**3 / multiplying)
