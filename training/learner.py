@@ -75,6 +75,8 @@ class Learner:
             fused=True,
             capturable=device.type == "cuda",
         )
+        # PyTorch would warn of the uncaptured steps before a capture, though the fused kernel is the same either way.
+        vars(self.optimizer)["_warned_capturable_if_run_uncaptured"] = True
         for weight in self.weights:
             moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
             self.optimizer.state[weight] = {"step": torch.zeros((), device=device), **moments}
