@@ -52,6 +52,8 @@ class Synthetic(Strict):
 
     share: Share = 0.5
     stops: list[float] = Field(default=[1.0, 8.0], min_length=2, max_length=2)
+    level: float = Field(default=0.46, ge=0.3, le=0.7)
+    stretch: Share = 0.7
     unchanged: Share = 0.15
     uneven: Share = 0.25
     lamps: Share = 0.25

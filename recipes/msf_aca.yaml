@@ -11,7 +11,13 @@ nodes:
   fusion: {block: lg_iffb}
   curve: {block: curve, from: [input, fusion]}
   theta: {block: conv, channels: $width}
-  contrast: {block: aiceb, from: [theta, theta], repeat: $aicebs, steps: $steps, threshold: $threshold}
+  contrast:
+    block: aiceb
+    from: [theta, theta]
+    repeat: $aicebs
+    steps: $steps
+    threshold: $threshold
+    confidence_gain: 0.4
   # Normalised features are far larger than theta. With nothing else to shrink them, training kills alpha.
   detail: {block: conv, kernel: 1, init_scale: 0.1}
   # Normalising erases brightness, so theta is added back.

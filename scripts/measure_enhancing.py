@@ -64,9 +64,7 @@ def tiles(scratch: Path, model: str, *photos: str) -> None:
         x = read_rgb(photo) / np.float32(255)
         error = Enhancer(model)(x) - Enhancer(model, tile=0)(x)
         decibels = -10 * np.log10(np.mean(error**2) + 1e-20)
-        print(
-            f"{Path(photo).name} {x.shape[1]}x{x.shape[0]}: {decibels:.1f} dB, at most {abs(error).max() * 255:.2f} levels"
-        )
+        print(f"{Path(photo).name} {x.shape[:2]}: {decibels:.1f} dB, worst {abs(error).max() * 255:.2f} levels")
 
 
 def folder(scratch: Path, model: str, photo: str) -> None:
@@ -90,9 +88,7 @@ def folder(scratch: Path, model: str, photo: str) -> None:
     job = seconds(lambda: list(run_tasks(make_plan([scratch / "in"], scratch / "out").tasks, lambda: enhancer))) / 200
     decode, network, encode = np.median(before + parts(), axis=0)
     floor = network + (decode + encode) / torch.get_num_threads()
-    print(
-        f"ms a photo: job {job * 1e3:.1f}; decode {decode * 1e3:.1f}, model {network * 1e3:.1f}, encode {encode * 1e3:.1f}"
-    )
+    print(f"ms: job {job * 1e3:.1f}; decode {decode * 1e3:.1f}, model {network * 1e3:.1f}, encode {encode * 1e3:.1f}")
     print(f"{floor / job:.0%} of the rate with every core always busy")
 
 

@@ -63,7 +63,7 @@ class Darkroom(nn.Module):
         changed = 1 - dice.chance(config.unchanged)
         night, grey = changed * dice.chance(config.lamps), dice.chance(config.grey)
         flat = changed * (1 - night) * dice.chance(config.flat)
-        reference = _finished(photos, dice, changed, flat)
+        reference = _finished(photos, config, dice, changed, flat)
         reference = reference * torch.exp(-night * dice.between(0, 1) * F.relu(dice.field(4) + 0.4))
 
         # A flat rendering is what a raw converter gives, and such photos are seldom very dark.
@@ -83,20 +83,21 @@ class Darkroom(nn.Module):
         return torch.lerp(reference, dark, changed), reference
 
 
-def _finished(photos: Tensor, dice: _Dice, changed: Tensor, flat: Tensor) -> Tensor:
+def _finished(photos: Tensor, config: Synthetic, dice: _Dice, changed: Tensor, flat: Tensor) -> Tensor:
     """Varies the photos' look, and brings each to a good exposure, since a crop of a good photo may not have one."""
     photos = torch.lerp(photos, photos.flip(1), dice.chance(0.15))
     photos = torch.lerp(luma(photos), photos, dice.between(0.9, 1.35) + 0.15 * flat).clamp(0, 1)
     view = MEASURED.overview(photos, 48)
     black, white = view.amin((1, 2, 3), keepdim=True), view.amax((1, 2, 3), keepdim=True)
-    stretch = torch.maximum(flat, dice.chance(0.7)) * dice.between(0.7, 1)
+    stretch = torch.maximum(flat, dice.chance(config.stretch)) * dice.between(0.7, 1)
     black, white = stretch * black.clamp(max=0.25), 1 - stretch * (0.97 - white).clamp(0, 0.3)
     photos = ((photos - black) / (white - black)).clamp(0, 1)
     # Now and then a bare wall or sky, whose only texture will be noise.
     photos = torch.lerp(photos, photos.mean((2, 3), keepdim=True), dice.chance(0.03) * dice.between(0.85, 1))
 
     mean = photos.mean((1, 2, 3), keepdim=True).clamp(0.05, 0.95)
-    wanted = torch.lerp(mean, dice.between(0.42, 0.5) - 0.06 * flat, dice.between(0.4, 0.8)).clamp(min=0.33)
+    level = dice.between(config.level - 0.04, config.level + 0.04) - 0.06 * flat
+    wanted = torch.lerp(mean, level, dice.between(0.4, 0.8)).clamp(min=0.33)
     wanted = torch.lerp(torch.maximum(mean, 0.3 + dice.scaled(0.06, 0.4)), wanted, changed)
     return shoulder(photos, torch.logit(wanted).sub(torch.logit(mean)).mul(1.25).exp(), torch.zeros_like(mean))
 
