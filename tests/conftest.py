@@ -1,8 +1,14 @@
+import os
 import sys
 
 import pytest
+import torch
 
 from lowlight.cli.app import main
+
+# Triton reads this when it is first imported, which collecting any test may cause.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture

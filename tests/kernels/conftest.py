@@ -1,6 +1,5 @@
 """Runs each kernel test on every backend that this machine has. Without a GPU, Triton runs in its interpreter."""
 
-import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,8 +12,6 @@ from lowlight.kernels import memory, use_backend
 from lowlight.kernels.backends import why_unavailable
 
 GPU = torch.cuda.is_available()
-if not GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
 
 # The error allowed in a tensor, as a share of its largest value. Half types are rounded once, on the way out.
 TOLERANCES = {torch.float32: 3e-5, torch.float16: 1.5e-3, torch.bfloat16: 1e-2}
