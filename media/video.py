@@ -40,7 +40,7 @@ def rewrite_video(
     `transform` returns frames `widen` times as wide as it is given.
     """
     try:
-        with av.open(str(source.absolute()), options=_OPEN_OPTIONS, metadata_errors="replace") as reader:
+        with _opened(source) as reader:
             video = _main_video(reader)
             with (
                 atomic_path(target) as partial,
@@ -91,7 +91,7 @@ def _first_frame(source: Path, index: int) -> tuple[av.VideoFrame, int]:
     Also the number of packets to pass over: a recording of a live stream may begin between two key frames.
     """
     undecodable = 0
-    with av.open(str(source.absolute()), options=_OPEN_OPTIONS, metadata_errors="replace") as reader:
+    with _opened(source) as reader:
         for count, packet in enumerate(reader.demux(cast(av.VideoStream, reader.streams[index])), 1):
             try:
                 for frame in packet.decode():
@@ -208,3 +208,9 @@ class _Encoder:
 def _subsampling(format: av.VideoFormat) -> str:
     """The source's, if it is YUV, and otherwise the one that every player decodes."""
     return next((chroma for chroma in ("422", "444") if chroma in format.name and "yuv" in format.name), "420")
+
+
+def _opened(source: Path) -> InputContainer:
+    # Tags that are not UTF-8 stop PyAV 18 unless it is told otherwise. PyAV 19 has no such option.
+    lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+    return av.open(str(source.absolute()), "r", options=_OPEN_OPTIONS, **lenient)
