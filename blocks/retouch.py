@@ -1,6 +1,6 @@
-import torch
 from torch import Tensor
 
+from ..kernels.layers import retouch
 from .base import Block, same_channels
 from .registry import register_block
 
@@ -18,4 +18,4 @@ class Retouch(Block):
         super().__init__(same_channels(in_channels), reach=0)
 
     def forward(self, base: Tensor, correction: Tensor, photo: Tensor) -> Tensor:
-        return torch.minimum(torch.addcmul(base, correction, 1 - photo), 0.5 + 0.5 * base)
+        return retouch(base, correction, photo)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..kernels import Stop, Trace, norm_affine_replay, norm_affine_trace, plane_statistics
+from ..kernels.layers import overview_in_one_pass, spread_in_one_pass
 
 
 class Summary(NamedTuple):
@@ -55,6 +56,8 @@ class Source:
 
     def overview(self, x: Tensor, size: int) -> Tensor:
         """The image averaged over a `size` x `size` grid."""
+        if (fused := overview_in_one_pass(x, size)) is not None:
+            return fused
         # Matrix products, unlike adaptive pooling, weigh split pixels exactly and export at any size.
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         with torch.autocast(x.device.type, enabled=False):
@@ -62,6 +65,8 @@ class Source:
 
     def spread(self, grid: Tensor, like: Tensor) -> Tensor:
         """`grid`, which covers the whole image, interpolated at the pixels of `like`."""
+        if (fused := spread_in_one_pass(grid, like.shape[2:])) is not None:
+            return fused
         grid = grid.to(torch.promote_types(grid.dtype, torch.float32))
         rows = linear_weights(grid.shape[2], like.shape[2], grid)
         with torch.autocast(grid.device.type, enabled=False):

@@ -85,6 +85,11 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "scale_gates", &LayerKernels::scale_gates);
   bind_kernel(module, "bounded_curve", &LayerKernels::bounded_curve);
   bind_kernel(module, "tone", &LayerKernels::tone);
+  bind_kernel(module, "retouch", &LayerKernels::retouch);
+  bind_kernel(module, "overview", &LayerKernels::overview);
+  bind_kernel(module, "spread", &LayerKernels::spread);
+  bind_kernel(module, "pixel_shuffle", &LayerKernels::pixel_shuffle);
+  bind_kernel(module, "pixel_unshuffle", &LayerKernels::pixel_unshuffle);
 }
 
 }  // namespace

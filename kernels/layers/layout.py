@@ -65,13 +65,16 @@ def join(parts: Sequence[Tensor], residual: Tensor | None = None) -> Tensor:
     return out
 
 
-def _phases(cells: Tensor, pixels: Tensor, factor: int) -> tuple[list[Tensor], list[Tensor]]:
-    """For each place in a cell, its channels of `cells` and its pixels of `pixels`."""
-    places = range(factor**2)
-    return (
-        [cells[:, place :: factor**2] for place in places],
-        [pixels[:, :, place // factor :: factor, place % factor :: factor] for place in places],
-    )
+def add_enlarged(fine: Tensor, coarse: Tensor, factor: int) -> Tensor:
+    """`fine` plus `coarse`, each pixel of which is repeated `factor` times each way."""
+    if not inferring(fine, coarse) or fine.shape != (*coarse.shape[:2], *(side * factor for side in coarse.shape[2:])):
+        # Autocast would widen the result, and with it every later sum, to float32.
+        with torch.autocast(fine.device.type, enabled=False):
+            return fine + F.interpolate(coarse, scale_factor=factor)
+    out = allocate(fine, fine.shape, is_planar(fine))
+    places = [(..., slice(y, None, factor), slice(x, None, factor)) for y in range(factor) for x in range(factor)]
+    launch("place", out, [coarse] * len(places), [fine[at] for at in places], [out[at] for at in places])
+    return out
 
 
 def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
@@ -80,8 +83,7 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
         return F.pixel_unshuffle(x, factor)
     batch, channels, height, width = x.shape
     out = allocate(x, (batch, channels * factor**2, height // factor, width // factor), planar=False)
-    cells, pixels = _phases(out, x, factor)
-    place(pixels, cells)
+    launch("pixel_unshuffle", x, out, laid_out(x, planar=True))
     return out
 
 
@@ -91,5 +93,5 @@ def pixel_shuffle(x: Tensor, factor: int) -> Tensor:
         return F.pixel_shuffle(x, factor)
     batch, channels, height, width = x.shape
     out = allocate(x, (batch, channels // factor**2, height * factor, width * factor), planar=True)
-    place(*_phases(x, out, factor))
+    launch("pixel_shuffle", x, x, out)
     return out

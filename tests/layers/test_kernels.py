@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lowlight.blocks import LGIFFB, Conv, Tone
+from lowlight.blocks.statistics import MEASURED
 from lowlight.kernels import layers
 from lowlight.kernels.layers import convolution
 from lowlight.kernels.layers.activations import ACTIVATIONS, FUSED
@@ -232,6 +233,45 @@ def test_tone(launched):
         assert launched == {"tone": 1}
 
     check()
+
+
+@torch.no_grad()
+def test_overview_and_spread(launched, three_threads):
+    @examples
+    @given(sizes | st.just((1, 130, 257)), layouts, st.integers(1, 4), st.integers(1, 50))
+    def check(size, layout, channels, cells):
+        x, grid = noise(size, channels, layout), noise((size[0], cells, 3), channels, layout)
+        assert_close(MEASURED.overview(x, cells), MEASURED.overview(x.double(), cells))
+        assert_close(MEASURED.spread(grid, x), MEASURED.spread(grid.double(), x))
+
+    check()
+    assert launched["overview"] == launched["spread"] > 0
+
+
+@torch.no_grad()
+def test_retouch(launched):
+    @examples
+    @given(sizes, st.tuples(layouts, layouts, layouts), st.integers(1, 4))
+    def check(size, chosen, channels):
+        maps = [noise(size, channels, layout) for layout in chosen]
+        assert_close(layers.retouch(*maps), layers.retouch(*(x.double() for x in maps)))
+
+    check()
+    assert launched["retouch"]
+
+
+@torch.no_grad()
+def test_add_enlarged(launched):
+    @examples
+    @given(sizes, layouts, layouts, st.integers(1, 20), st.integers(1, 3))
+    def check(size, first, second, channels, factor):
+        fine = noise((size[0], size[1] * factor, size[2] * factor), channels, first)
+        coarse = noise(size, channels, second)
+        exact = fine + coarse.repeat_interleave(factor, 2).repeat_interleave(factor, 3)
+        assert torch.equal(layers.add_enlarged(fine, coarse, factor), exact)
+
+    check()
+    assert launched["place"]
 
 
 @torch.no_grad()

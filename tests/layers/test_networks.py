@@ -14,7 +14,7 @@ from lowlight.models.summary import summarize
 KERNELS = {
     "msf_aca": {"thin_conv_forward", "scale_gates", "merge", "bounded_curve", "place"},
     "eaanet": {"thin_conv_forward", "channel_statistics", "merge", "place"},
-    "lumen": {"tone", "place"},
+    "lumen": {"overview", "spread", "tone", "pixel_unshuffle", "pixel_shuffle", "retouch", "place"},
     "zero_dce": {"place"},
 }
 every_model = pytest.mark.parametrize("name", KERNELS)

@@ -22,6 +22,11 @@ struct LayerKernels {
   void (*scale_gates)(int, View x, Views weights, Views biases, float slope, View gated, View total);
   void (*bounded_curve)(int, View image, View maps, View out);
   void (*tone)(int, View image, std::optional<View> local, View settings, View out);
+  void (*retouch)(int, View base, View correction, View photo, View out);
+  void (*overview)(int, View x, View out);
+  void (*spread)(int, View grid, View out);
+  void (*pixel_shuffle)(int, View cells, View pixels);
+  void (*pixel_unshuffle)(int, View cells, View pixels);
 };
 
 namespace baseline::layers {

@@ -1,0 +1,20 @@
+from torch import Tensor
+
+from ..kernels.layers import add_enlarged
+from .base import Block, positive, same_channels
+from .registry import register_block
+
+
+@register_block("skip")
+class Skip(Block):
+    """A decoder's skip connection, for inputs (fine, coarse): fine + coarse, enlarged by repeating its pixels."""
+
+    local = True
+
+    def __init__(self, in_channels: tuple[int, int], factor: int = 2) -> None:
+        positive(factor=factor)
+        super().__init__(same_channels(in_channels), reach=factor)
+        self.factor = factor
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        return add_enlarged(fine, coarse, self.factor)
