@@ -1,13 +1,13 @@
 """The names by which recipes refer to blocks, and building a block from its name."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 from torch import nn
 
 from ..common.errors import LowlightError, unknown
-from ..common.schema import checked_value
+from ..common.schema import checked_options
 
 BlockClass = TypeVar("BlockClass", bound=type[nn.Module])
 
@@ -37,7 +37,7 @@ def build_block(spec: str | Mapping[str, Any], in_channels: Sequence[int]) -> nn
     options = {"block": spec} if isinstance(spec, str) else dict(spec)
     name = str(options.pop("block", None))
     if name not in BLOCKS:
-        raise LowlightError(f"{unknown('block', name, BLOCKS)} (a block of your own needs --plugin FILE or an import)")
+        raise unknown_block(name)
     block = BLOCKS[name]
     forward = signature(block.forward)
     try:
@@ -46,23 +46,14 @@ def build_block(spec: str | Mapping[str, Any], in_channels: Sequence[int]) -> nn
         inputs = ", ".join(list(forward.parameters)[1:])
         raise LowlightError(f"{name} takes the inputs ({inputs}), but is given {len(in_channels)}") from None
     takes_one = len(forward.parameters) == 2 and all(p.kind != p.VAR_POSITIONAL for p in forward.parameters.values())
-    return block(in_channels[0] if takes_one else tuple(in_channels), **_checked(name, options))
+    options = checked_options(options, block_options(name), WIRING_KEYS)
+    return block(in_channels[0] if takes_one else tuple(in_channels), **options)
 
 
 def block_options(name: str) -> dict[str, Parameter]:
     return dict(list(signature(BLOCKS[name], eval_str=True).parameters.items())[1:])
 
 
-def _checked(name: str, options: dict[str, Any]) -> dict[str, Any]:
-    known = block_options(name)
-    for parameter in known.values():
-        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        if parameter.default is parameter.empty and not variadic and parameter.name not in options:
-            raise LowlightError(f"{name} needs the option {parameter.name!r}")
-    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in known.values())
-    for key, value in options.items():
-        if key not in known and not takes_any:
-            raise LowlightError(unknown("key", key, [*known, *WIRING_KEYS]))
-        if key in known and known[key].annotation is not Parameter.empty:
-            options[key] = checked_value(key, value, known[key].annotation)
-    return options
+def unknown_block(name: str, others: Iterable[str] = ()) -> LowlightError:
+    hint = unknown("block", name, [*BLOCKS, *others])
+    return LowlightError(f"{hint} (a block of your own needs --plugin FILE, or an import)")

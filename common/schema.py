@@ -1,7 +1,9 @@
 """Strict checking of what users write in recipes, with errors that name the key and suggest a spelling."""
 
 import json
+from collections.abc import Iterable, Mapping
 from functools import cache
+from inspect import Parameter
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
@@ -45,6 +47,24 @@ def _reason(error: ValidationError) -> str:
 @cache
 def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation, config=ConfigDict(strict=True, allow_inf_nan=False, arbitrary_types_allowed=True))
+
+
+def checked_options(
+    options: Mapping[str, Any], parameters: Mapping[str, Parameter], other_keys: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`options` for a constructor with these `parameters`. `other_keys` are offered as spellings too."""
+    for name, parameter in parameters.items():
+        variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        if parameter.default is parameter.empty and not variadic and name not in options:
+            raise LowlightError(f"needs the option {name!r}")
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    checked = dict(options)
+    for key, value in options.items():
+        if key not in parameters and not takes_any:
+            raise LowlightError(unknown("key", key, [*parameters, *other_keys]))
+        if key in parameters and parameters[key].annotation is not Parameter.empty:
+            checked[key] = checked_value(key, value, parameters[key].annotation)
+    return checked
 
 
 def checked_value(key: str, value: Any, annotation: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from inspect import signature
+from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from ..common.errors import LowlightError, unknown
-from ..common.schema import checked_value
+from ..common.schema import checked_options, checked_value
 from .base import LOSSES, Loss
 
 _SHARED_OPTIONS = {"weight": NonNegativeFloat, "node": str | None, "loss": str}
@@ -86,15 +86,11 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     if str(options["loss"]) not in LOSSES:
         raise LowlightError(unknown("loss", options["loss"], LOSSES))
     loss = LOSSES[options["loss"]]
-    own = {} if loss.__init__ is nn.Module.__init__ else signature(loss, eval_str=True).parameters
-    types = {name: Any if p.annotation is p.empty else p.annotation for name, p in own.items()} | _SHARED_OPTIONS
-    for name in options:
-        if name not in types:
-            raise LowlightError(unknown("option", name, types))
-    for name, parameter in own.items():
-        if parameter.default is parameter.empty and name not in options:
-            raise LowlightError(f"option {name!r} is required")
-    return {name: checked_value(name, value, types[name]) for name, value in options.items()}
+    own: Mapping[str, Parameter] = (
+        {} if loss.__init__ is nn.Module.__init__ else signature(loss, eval_str=True).parameters
+    )
+    shared = {key: checked_value(key, options.pop(key), kind) for key, kind in _SHARED_OPTIONS.items()}
+    return shared | checked_options(options, own, _SHARED_OPTIONS)
 
 
 def _build(name: str, /, loss: str, weight: float, node: str | None, **options: Any) -> _Term:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..blocks import BLOCKS
-from ..blocks.registry import WIRING_KEYS
+from ..blocks.registry import WIRING_KEYS, unknown_block
 from ..common.errors import LowlightError, unknown
 from .schema import Node, Recipe
 
@@ -71,8 +71,7 @@ class Wiring:
                 if key not in subgraph.params:
                     raise LowlightError(unknown("key", key, [*subgraph.params, *WIRING_KEYS]))
         elif block not in BLOCKS:
-            hint = unknown("block", block, [*BLOCKS, *self._recipe.subgraphs])
-            raise LowlightError(f"{hint} (a block of your own needs --plugin FILE, or an import)")
+            raise unknown_block(block, self._recipe.subgraphs)
 
     def _instance(self, path: str, block: str, options: dict[str, Any], sources: tuple[str, ...], depth: int) -> str:
         subgraph = self._recipe.subgraphs.get(block)

@@ -112,5 +112,5 @@ def test_a_users_loss(monkeypatch):
 
     zeros = torch.zeros(1, 3, 2, 2)
     assert Objective({"power": {"exponent": 3}})(zeros + 0.5, zeros, zeros)[0].item() == 0.125
-    with pytest.raises(LowlightError, match="'exponent' is required"):
+    with pytest.raises(LowlightError, match="needs the option 'exponent'"):
         Objective({"power": 1})
