@@ -1,49 +1,28 @@
 """The one model class: it runs whatever graph a recipe wires."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import partial
-from typing import NamedTuple, Self, cast
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..blocks import AICEB, AANBlock, Block, Conv
+from ..blocks import Conv
 from ..blocks.base import fuses
 from ..blocks.registry import build_block
-from ..blocks.statistics import MEASURED, statistics_from, whole_image
 from ..common.errors import LowlightError, unknown
 from ..kernels import use_backend
-from ..kernels.layers import Origin, in_bands, laid_out, note_origin
+from ..kernels.layers import laid_out
 from .schema import Recipe
-from .stages import Promise, Stage, plan_stages, promise_of
+from .stage_runner import StageRunner
+from .steps import MAX_MULTIPLE, Layout, Step, layout_of, run_step, run_steps
 from .wiring import INPUT, Wiring
 
 MAX_PARAMETERS = 200_000_000
 MAX_MODULES = 20_000
-MAX_CHANNELS = 16_384
-MAX_MULTIPLE = 256
-MAX_SCALE = 8
-
-
-class Layout(NamedTuple):
-    """Of a node's output. `scale` is None at a fixed size; `reach`, in the photo's pixels, is None if unknown."""
-
-    channels: int
-    scale: Fraction | None
-    reach: Fraction | None
-
-
-class Step(NamedTuple):
-    name: str
-    block: str
-    attribute: str
-    sources: tuple[str, ...]
-    spent: tuple[str, ...]  # values that nothing later reads
-    on_photo: bool  # False if all its inputs have a fixed size
 
 
 @contextmanager
@@ -75,7 +54,7 @@ class Network(nn.Module):
             inputs = [self.layouts[source] for source in sources]
             with _blamed(name):
                 block = build_block(spec, [layout.channels for layout in inputs])
-                self.layouts[name] = _layout(block, inputs)
+                self.layouts[name] = layout_of(block, inputs)
                 parameters += sum(parameter.numel() for parameter in block.parameters())
                 modules += sum(1 for _ in block.modules())
                 if parameters > MAX_PARAMETERS or modules > MAX_MODULES:
@@ -97,7 +76,7 @@ class Network(nn.Module):
         if self.multiple > MAX_MULTIPLE:
             raise LowlightError(f"a recipe may shrink the image {MAX_MULTIPLE} times at most, not {self.multiple}")
         self.reach = None if reach is None else math.ceil(reach)
-        self._plan: tuple[dict[str, Promise], list[Stage]] | None = None
+        self._run_stages = StageRunner(self.steps, self.layouts, self.output)
         blocks = {step.name: getattr(self, step.attribute) for step in self.steps}
         for step in self.steps:
             for source in step.sources if getattr(blocks[step.name], "reads_planes", False) else ():
@@ -110,6 +89,17 @@ class Network(nn.Module):
         if self.names.get(name) not in attributes:
             raise LowlightError(unknown("node", name, attributes))
         return getattr(self, attributes[self.names[name]])
+
+    def upstream(self, names: Collection[str]) -> list[nn.Module]:
+        """The blocks of these nodes, and of all that they depend on."""
+        blocks = [self.node(name) for name in names]
+        needed: set[str] = set()
+        for step in reversed(self.steps):
+            if step.name in needed:
+                blocks.append(getattr(self, step.attribute))
+            if getattr(self, step.attribute) in blocks:
+                needed.update(step.sources)
+        return blocks
 
     def forward(self, x: Tensor) -> Tensor:
         return self.trace(x, ())[0]
@@ -125,9 +115,9 @@ class Network(nn.Module):
         height, width = x.shape[2:]
         values = {INPUT: self._padded(laid_out(x, planar=True))}
         if not kept and fuses(self, x):
-            self._run_stages(values)
+            self._run_stages(self._modules, values)
         else:
-            self._run_steps(self.steps, values, kept)
+            run_steps(self._modules, self.steps, values, kept)
         output = values[self.output]
         if self.multiple > 1:
             output = output.narrow(2, 0, height).narrow(3, 0, width)
@@ -140,60 +130,6 @@ class Network(nn.Module):
         if not torch.compiler.is_compiling() and rows == columns == 0:
             return x
         return F.pad(x, (0, columns, 0, rows), mode="replicate")
-
-    def _run_steps(self, steps: Sequence[Step], values: dict[str, Tensor], kept: Collection[str] = ()) -> None:
-        for step in steps:
-            values[step.name] = self._run(step, [values[source] for source in step.sources])
-            for source in step.spent:
-                if source not in kept:
-                    del values[source]
-
-    def _run_stages(self, values: dict[str, Tensor]) -> None:
-        height, width = values[INPUT].shape[2:]
-        for stage in self._stages():
-            inputs = [values[source] for source in stage.sources]
-            blocks = [self._modules[step.attribute] for step in stage.steps]
-            if stage.reduces:
-                output = cast(Conv, blocks[1]).of_joined([values[source] for source in stage.steps[0].sources])
-            elif stage.margin is None or [type(block) for block in blocks] == [Conv]:  # which bands itself if need be
-                output = self._run_stage(stage, *inputs)
-            else:
-                widest, rows = int(stage.widest * height * width), height // stage.multiple
-                output = in_bands(partial(self._run_stage, stage), inputs, widest, stage.margin, rows)
-            if len(blocks) == 1 and isinstance(conv := blocks[0], Conv) and self._composable(conv, stage.steps[0].name):
-                note_origin(output, Origin(inputs[0], conv.weight, conv.bias))
-            values[stage.steps[-1].name] = output
-            del inputs, output
-            for source in stage.spent:
-                del values[source]
-
-    def _composable(self, conv: Conv, name: str) -> bool:
-        """Whether later convolutions may read through this one. No block that might change either map may see it."""
-        if not conv.is_linear or 4 * conv.weight.shape[1] > conv.out_channels or name == self.output:
-            return False
-        maps = {name, *next(step.sources for step in self.steps if step.name == name)}
-        readers = [self._modules[step.attribute] for step in self.steps if not maps.isdisjoint(step.sources)]
-        return all(type(block) in (AANBlock, AICEB) or promise_of(block) for block in readers)
-
-    def _run_stage(self, stage: Stage, *inputs: Tensor) -> Tensor:
-        values = dict(zip(stage.sources, inputs, strict=True))
-        self._run_steps(stage.steps, values)
-        return values[stage.steps[-1].name]
-
-    def _stages(self) -> list[Stage]:
-        """Planned again if a block has been replaced by one that promises something else."""
-        blocks = {step.name: self._modules[step.attribute] for step in self.steps}
-        promises = {name: promise for name, block in blocks.items() if (promise := promise_of(block))}
-        if self._plan is None or self._plan[0] != promises:
-            self._plan = promises, plan_stages(self.steps, self.layouts, promises, self.output)
-        return self._plan[1]
-
-    def _run(self, step: Step, inputs: list[Tensor]) -> Tensor:
-        block = getattr(self, step.attribute)
-        if step.on_photo or whole_image() is MEASURED:
-            return block(*inputs)
-        with statistics_from(MEASURED):  # what has a fixed size is whole already, even in a tile
-            return block(*inputs)
 
     def folded(self) -> Self:
         self.is_folded = True
@@ -213,7 +149,7 @@ class Network(nn.Module):
             with _blamed(step.name):
                 sizes = {self.layouts[source].scale for source in step.sources} - {None}
                 try:
-                    output = values[step.name] = self._run(step, inputs)
+                    output = values[step.name] = run_step(self._modules, step, inputs)
                 except RuntimeError as error:
                     if len(sizes) > 1:
                         raise LowlightError(
@@ -225,24 +161,6 @@ class Network(nn.Module):
                 if scale is not None and output.shape[2:] != (height * scale, width * scale):
                     raise LowlightError(f"it gives size {tuple(output.shape[2:])}, which is not its declared scale")
         self.train(training)
-
-
-def _layout(block: nn.Module, inputs: list[Layout]) -> Layout:
-    """From what the block declares. A plain nn.Module keeps its first input's shape and has an unknown reach."""
-    channels = getattr(block, "out_channels", inputs[0].channels)
-    own_scale, own_reach = getattr(block, "scale", 1), getattr(block, "reach", None)
-    if not isinstance(block, Block):
-        own_scale = own_scale if isinstance(own_scale, Fraction) else 1  # there, `scale` may be anything
-    grids = [layout.scale for layout in inputs if layout.scale is not None]
-    scale = (
-        None if own_scale is None or not grids else grids[0] * Fraction(own_scale).limit_denominator(MAX_MULTIPLE**2)
-    )
-    if channels > MAX_CHANNELS or (scale or 1) > MAX_SCALE:
-        raise LowlightError(f"a node may have {MAX_CHANNELS} channels and {MAX_SCALE} times the photo's size at most")
-    reaches = [layout.reach for layout in inputs if layout.reach is not None]
-    if len(reaches) < len(inputs) or (grids and own_reach is None):
-        return Layout(channels, scale, None)
-    return Layout(channels, scale, max(reaches) + (own_reach / grids[0] if own_reach and grids else 0))
 
 
 def build_network(recipe: Recipe) -> Network:

@@ -65,6 +65,7 @@ class Synthetic(Strict):
 
 
 class Augment(Strict):
+    resize: Patch | None = None
     crop: Literal["random", "centre"] = "random"
     flip: bool = True
     rotate: bool = False
@@ -92,6 +93,7 @@ class Train(Strict):
     schedule: Schedule = Field(default_factory=Schedule)
     augment: Augment = Field(default_factory=Augment)
     init_std: Positive | None = None
+    freeze: list[str] = []
     ema: Fraction = 0.999
     clip: Positive | None = 1.0
     accumulate: Count = 1

@@ -4,13 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..blocks import Block, Conv
 from ..blocks.concat import Concat
-
-if TYPE_CHECKING:
-    from .network import Layout, Step
+from .steps import Layout, Step
 
 # In the photo's pixels. A stage computes its margins twice, and a cut between stages costs a trip through memory.
 WIDEST_MARGIN = 4
@@ -35,7 +33,7 @@ def promise_of(block: object) -> Promise | None:
 class Stage(NamedTuple):
     """Steps of which only the last has readers elsewhere. Lengths count rows of `multiple` pixels of the photo."""
 
-    steps: tuple["Step", ...]
+    steps: tuple[Step, ...]
     sources: tuple[str, ...]
     spent: tuple[str, ...]
     reduces: bool  # a concatenation and its 1x1 convolution, which have one kernel
@@ -45,7 +43,7 @@ class Stage(NamedTuple):
 
 
 def plan_stages(
-    steps: Sequence["Step"], layouts: Mapping[str, "Layout"], promises: Mapping[str, Promise], output: str
+    steps: Sequence[Step], layouts: Mapping[str, Layout], promises: Mapping[str, Promise], output: str
 ) -> list[Stage]:
     """`promises` names the local steps."""
     readers = defaultdict(list)

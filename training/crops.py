@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ..data import Sample
 from ..data.scenes import READERS
-from ..models.schema import Augment
+from ..models.schema import Augment, Patch
 from .dataset import read_sample
 
 DRAWS = 7
@@ -19,9 +20,9 @@ DRAWS = 7
 class PhotoPool:
     """Decoded samples in one buffer shaped (1 or 2, pixels, 3): the inputs and, if there are any, the references."""
 
-    def __init__(self, samples: Sequence[Sample], device: torch.device) -> None:
+    def __init__(self, samples: Sequence[Sample], device: torch.device, size: Patch | None = None) -> None:
         with ThreadPoolExecutor(READERS) as readers:
-            decoded = list(readers.map(read_sample, samples))
+            decoded = list(readers.map(partial(read_sample, size=size), samples))
         self.sizes = np.array([images[0].shape[:2] for images in decoded])
         ends = self.sizes.prod(1).cumsum()
         self.starts = ends - self.sizes.prod(1)

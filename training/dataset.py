@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from einops import rearrange
 
 from ..common.errors import LowlightError
 from ..data import Sample, find_samples, split_by_scene
 from ..data.layouts import list_photos, list_splits
 from ..data.scenes import READERS
 from ..media.photos import read_rgb
-from ..models.schema import Train
+from ..models.schema import Patch, Train
 
 WELL_EXPOSED_MEAN = (0.3, 0.65)
 MOST_CLIPPED = 0.12
@@ -61,10 +64,15 @@ def is_well_exposed(photo: np.ndarray) -> bool:
     return bool(darkest <= levels.mean() <= brightest and (levels.min(2) > 0.98).mean() <= MOST_CLIPPED)
 
 
-def read_sample(sample: Sample) -> list[np.ndarray]:
-    """The input and, if there is one, its reference."""
+def read_sample(sample: Sample, size: Patch | None = None) -> list[np.ndarray]:
+    """The input and, if there is one, its reference, averaged to `size` if that is given."""
     images = [read_rgb(path) for path in (sample.low, sample.high) if path is not None]
     if images[0].shape != images[-1].shape:
         low, high = (f"{image.shape[1]}x{image.shape[0]}" for image in images)
         raise LowlightError(f"{sample.low} is {low}, but its reference {sample.high} is {high}")
-    return images
+    return images if size is None else [_averaged(image, size) for image in images]
+
+
+def _averaged(image: np.ndarray, size: Patch) -> np.ndarray:
+    planes = rearrange(torch.from_numpy(image.astype(np.float32)), "h w c -> 1 c h w")
+    return rearrange(F.interpolate(planes, size, mode="area"), "1 c h w -> h w c").numpy().round().astype(image.dtype)

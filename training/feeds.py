@@ -58,7 +58,7 @@ class Picker(Dataset[Tensor | str]):
         patch, patches = batch_and_patch(self.config, step)[1], []
         try:
             for index, draws in zip(*self.pick(step), strict=True):
-                pool = PhotoPool([self.samples[index]], CPU)
+                pool = PhotoPool([self.samples[index]], CPU, self.config.augment.resize)
                 patches.append(pool.gather(pool.plan(np.array([0]), draws[None], patch, self.config.augment), patch[0]))
         except LowlightError as error:
             return str(error)  # raised in a worker, it would reach the user wrapped in a traceback
@@ -73,7 +73,7 @@ class Feed:
 
     def __init__(self, picker: Picker, device: torch.device, first_step: int) -> None:
         self.picker = picker
-        self.pool = PhotoPool(picker.samples, device) if _fits(picker, device) else None
+        self.pool = PhotoPool(picker.samples, device, picker.config.augment.resize) if _fits(picker, device) else None
         self._stream: Iterator[Tensor | str] | None = None
         if self.pool is None:
             workers = picker.config.workers
@@ -103,7 +103,8 @@ class Feed:
 
 def _fits(picker: Picker, device: torch.device) -> bool:
     probes = picker.samples[:: max(1, len(picker.samples) // 8)]
-    each = np.mean([sum(image.nbytes for image in read_sample(sample)) for sample in probes])
+    size = picker.config.augment.resize
+    each = np.mean([sum(image.nbytes for image in read_sample(sample, size)) for sample in probes])
     room = picker.config.memory_gb * 2**30
     if device.type == "cuda":
         room = min(room, torch.cuda.mem_get_info(device)[0] / 3)

@@ -79,7 +79,8 @@ class Darkroom(nn.Module):
         dark = to_srgb(light + config.noise * (1 - 0.8 * flat) * _noise(light, dice, darkest))
         dark, reference = (torch.lerp(image, luma(image), grey) for image in (dark, reference))
         dark = (dark * 255).round() / 255
-        dark = torch.lerp(dark, self.jpeg(dark, 100 - dice.scaled(2, 50)), dice.chance(config.jpeg))
+        if config.jpeg:
+            dark = torch.lerp(dark, self.jpeg(dark, 100 - dice.scaled(2, 50)), dice.chance(config.jpeg))
         return torch.lerp(reference, dark, changed), reference
 
 

@@ -89,13 +89,17 @@ def _initial_model(recipe: Recipe, start_from: str | Path | None) -> Network:
     if start_from is not None:
         tensors, header = read_tensors(checkpoint_path(start_from) or trained_weights(start_from))
         model = reparameterize(model) if header.get("folded") else model
-        load_weights(model, tensors)
+        stored = {name.partition(".")[0] for name in tensors}
+        fresh = {name: tensor for name, tensor in model.state_dict().items() if name.partition(".")[0] not in stored}
+        load_weights(model, fresh | tensors)
     elif recipe.train.init_std is not None:
         for name, weight in model.named_parameters():
             if weight.ndim > 1:
                 nn.init.normal_(weight, std=recipe.train.init_std)
             elif name.endswith("bias"):
                 nn.init.zeros_(weight)
+    for block in model.upstream(recipe.train.freeze):
+        block.requires_grad_(False)
     return model
 
 

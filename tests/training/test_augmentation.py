@@ -23,7 +23,7 @@ def photos():
 
 def crops(tmp_path, picture, patch, count=64, **augment):
     write_rgb(tmp_path / "a.png", picture)
-    pool = PhotoPool([Sample("a", tmp_path / "a.png", tmp_path / "a.png")], torch.device("cpu"))
+    pool = PhotoPool([Sample("a", tmp_path / "a.png", tmp_path / "a.png")], torch.device("cpu"), augment.get("resize"))
     draws = np.random.default_rng(0).random((count, DRAWS))
     low, high = pool.gather(pool.plan(np.zeros(count, int), draws, patch, Augment(**augment)), patch[0])
     assert torch.equal(low, high)
@@ -40,6 +40,13 @@ def test_flips_and_rotations_are_the_eight_symmetries(tmp_path):
     picture = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
     expected = {np.rot90(side, turns).tobytes() for side in (picture, picture[:, ::-1]) for turns in range(4)}
     assert {crop.tobytes() for crop in crops(tmp_path, picture, (4, 4), rotate=True)} == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_resizing_averages_the_whole_photo(tmp_path, dtype):
+    picture = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (12, 20, 3), dtype)
+    means = picture.reshape(4, 3, 5, 4, 3).mean((1, 3))
+    assert abs(crops(tmp_path, picture, (4, 5), resize=[4, 5], flip=False) - means).max() <= 0.51
 
 
 def test_wide_crops_and_small_photos(tmp_path):

@@ -139,6 +139,21 @@ def test_fine_tunes(fit):
     assert_same_weights(first, fit(*still, run="again", recipe=first / "last.safetensors"), atol=1e-6)
 
 
+def test_grows_a_model_around_frozen_nodes(fit):
+    first = fit("train.steps=5", run="first")
+    grown = fit("nodes.polish={block: conv}", "train.freeze=[contrast]", start_from=first / "last.safetensors")
+    before, after = (load_file(run / "last.safetensors") for run in (first, grown))
+    assert after.keys() - before.keys() == {"node_polish.weight", "node_polish.bias"}
+    assert {name for name in before if not torch.equal(before[name], after[name])} == {
+        "node_head.weight",
+        "node_head.bias",
+    }
+    with pytest.raises(LowlightError, match=r"node_polish\.bias is .* in the file, absent in the model"):
+        fit(run="shrunk", start_from=grown / "last.safetensors")
+    with pytest.raises(LowlightError, match="'contrast'"):
+        fit("train.freeze=[contrats]", run="misspelt")
+
+
 @pytest.mark.parametrize("recipe", ["zero_dce", "lumen"])
 def test_trains_without_pairs(fit, scenes, logged, recipe):
     short = ("train.steps=2", "train.batch=2", "train.patch=32", "train.finish=null", "train.validation=0.2")
