@@ -130,6 +130,8 @@ class Learner:
         return tensors | {"skipped_in_a_row": self.skipped_in_a_row}
 
     def restore(self, tensors: Mapping[str, Tensor], scaler: dict[str, Any]) -> None:
+        # The average shares the model's frozen weights, which the state holds only once.
+        self._average.load_state_dict({name: tensors[f"model.{name}"] for name in self.model.state_dict()})
         for name, tensor in self.state().items():
             tensor.copy_(tensors[name])
         if scaler:

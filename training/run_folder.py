@@ -36,8 +36,14 @@ class RunFolder:
             raise LowlightError(f"{self.path} is not empty and holds no run; choose another folder")
         return None
 
+    def start(self, stored: dict[str, Any] | None) -> Path | None:
+        """Where a fine-tuning that is resumed gets its first weights: once it has saved, from itself."""
+        if not stored or "start" not in stored:
+            return None
+        return self.last if self.state.exists() else Path(stored["start"])
+
     @contextmanager
-    def claimed(self, recipe: Recipe, overrides: Sequence[str], data_digest: str) -> Iterator[None]:
+    def claimed(self, recipe: Recipe, overrides: Sequence[str], start: Path | None, data_digest: str) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self._lock).acquire(timeout=0)
@@ -47,6 +53,7 @@ class RunFolder:
             for leftover in self.path.glob(PARTIAL_GLOB):
                 leftover.unlink()
             settings = {"overrides": list(overrides), "data": data_digest, "recipe": recipe.plain()}
+            settings |= {"start": str(start.absolute())} if start else {}
             write_text(self._settings, json.dumps(settings, indent=1))
             with atomic_path(self.path / "recipe.yaml") as partial:
                 YAML().dump(recipe.plain(), partial)

@@ -59,13 +59,17 @@ def train(
     overrides = [*(stored["overrides"] if stored else ()), *overrides]
     resolved = find_recipe(recipe, overrides)
     config = resolved.train
+    if start_from:
+        start: Path | None = checkpoint_path(start_from) or trained_weights(start_from)
+    else:
+        start = folder.start(stored) or checkpoint_path(recipe)
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
         ranks = stack.enter_context(joined(device))
-        model = _initial_model(resolved, start_from or checkpoint_path(recipe))
+        model = _initial_model(resolved, start)
         objective = Objective(config.losses)
         for node in objective.nodes:
             model.node(node)  # a misspelt name is refused before anything is read or written
@@ -77,17 +81,17 @@ def train(
         training = Training(Learner(model, objective, config, device, ranks), splits, folder, ranks)
         ranks.total(torch.zeros(1, device=device))  # every rank has looked at the folder before it changes
         if ranks.rank == 0:
-            stack.enter_context(folder.claimed(resolved, overrides, splits.digest()))
+            stack.enter_context(folder.claimed(resolved, overrides, start, splits.digest()))
             training.logs = stack.enter_context(closing(Logs(folder.path, training.step)))
         training.run(show=progress and ranks.rank == 0)
     return training.validated
 
 
-def _initial_model(recipe: Recipe, start_from: str | Path | None) -> Network:
+def _initial_model(recipe: Recipe, start: Path | None) -> Network:
     torch.manual_seed(recipe.train.seed)
     model: Any = build_network(recipe)
-    if start_from is not None:
-        tensors, header = read_tensors(checkpoint_path(start_from) or trained_weights(start_from))
+    if start is not None:
+        tensors, header = read_tensors(start)
         model = reparameterize(model) if header.get("folded") else model
         stored = {name.partition(".")[0] for name in tensors}
         fresh = {name: tensor for name, tensor in model.state_dict().items() if name.partition(".")[0] not in stored}

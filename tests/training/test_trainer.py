@@ -16,9 +16,11 @@ import lowlight
 from lowlight import LowlightError
 from lowlight.losses import Objective
 from lowlight.models import load_recipe
+from lowlight.models.network import build_network
 from lowlight.training import train
 from lowlight.training.learner import Learner, learning_rate
 from lowlight.training.ranks import Ranks
+from lowlight.training.trainer import Training
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 CPU = torch.device("cpu")
@@ -152,6 +154,23 @@ def test_grows_a_model_around_frozen_nodes(fit):
         fit(run="shrunk", start_from=grown / "last.safetensors")
     with pytest.raises(LowlightError, match="'contrast'"):
         fit("train.freeze=[contrats]", run="misspelt")
+
+
+@pytest.mark.parametrize("stopped_at", [2, 7], ids=["before_a_save", "after_a_save"])
+@pytest.mark.parametrize("folded", [False, True])
+def test_a_fine_tuning_resumes_without_naming_its_start_again(
+    fit, tiny_recipe, tmp_path, monkeypatch, stopped_at, folded
+):
+    settings = ("nodes.stem={block: acb, channels: 4}", "train.freeze=[stem]", "train.steps=10")
+    model, start = build_network(load_recipe(tiny_recipe, settings)), tmp_path / "start.safetensors"
+    lowlight.save_checkpoint(lowlight.reparameterize(model) if folded else model, start)
+    whole, advance = fit(*settings, run="whole", start_from=start), Training.advance
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Training, "advance", lambda self: 1 / 0 if self.step == stopped_at else advance(self))
+        fit(*settings, start_from=start)
+    if stopped_at > 5:
+        start.unlink()
+    assert_same_weights(whole, fit(resume=True))
 
 
 @pytest.mark.parametrize("recipe", ["zero_dce", "lumen"])
