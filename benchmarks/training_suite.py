@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from ..common.devices import tuned_convolutions
 from ..kernels import use_backend
 from ..losses import Objective
 from ..losses.vgg import WIDTHS, layer_names
@@ -100,7 +101,7 @@ def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
         replay(lambda _: learner.update(low, high), [])
 
     run = within(partial(use_backend, "auto" if contender == "lowlight" else "reference"), step)
-    run = within(partial(torch.backends.cudnn.flags, enabled=True, benchmark=True), run) if on_gpu else run
+    run = within(tuned_convolutions, run) if on_gpu else run
     return warmed(run) if contender == "compile" else run
 
 

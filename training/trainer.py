@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor, nn
 
 from ..blocks import reparameterize
-from ..common.devices import choose_device
+from ..common.devices import choose_device, tuned_convolutions
 from ..common.errors import LowlightError
 from ..losses import Objective
 from ..models import Network, Recipe, find_recipe, save_checkpoint
@@ -67,7 +67,7 @@ def train(
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
+            stack.enter_context(tuned_convolutions())
         ranks = stack.enter_context(joined(device))
         model = _initial_model(resolved, start)
         objective = Objective(config.losses)

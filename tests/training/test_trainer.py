@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import lowlight
 from lowlight import LowlightError
+from lowlight.common.devices import tuned_convolutions
 from lowlight.losses import Objective
 from lowlight.models import load_recipe
 from lowlight.models.network import build_network
@@ -248,6 +249,14 @@ def test_mixed_precision_resumes_exactly(fit, precision):
     settings = (f"train.precision={precision}", "train.schedule.shape=constant")
     fit(*settings, "train.steps=5")
     assert_same_weights(fit("train.steps=10", resume=True), fit(*settings, "train.steps=10", run="whole"))
+
+
+def test_tuning_convolutions_leaves_the_callers_other_flags(monkeypatch):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "deterministic", True)
+    with tuned_convolutions():
+        assert cudnn.benchmark and cudnn.deterministic
+    assert not cudnn.benchmark
 
 
 def test_schedule_and_average(tiny_recipe):
