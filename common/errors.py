@@ -1,6 +1,7 @@
 """The error that users see, and helpers that word it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -8,6 +9,15 @@ from types import ModuleType
 
 class LowlightError(ValueError):
     """Bad input. The message names the cause, and the command line prints it without a traceback."""
+
+
+@contextmanager
+def blamed(place: object) -> Iterator[None]:
+    """Begin the message of any LowlightError raised inside with the file, node or key that it is about."""
+    try:
+        yield
+    except LowlightError as error:
+        raise LowlightError(f"{place}: {error}") from error
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """The weighted sum of losses that a recipe's `train.losses` describes."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
-from ..common.errors import LowlightError, unknown
+from ..common.errors import LowlightError, blamed, unknown
 from ..common.schema import checked_options, checked_value
 from .base import LOSSES, Loss
 
@@ -75,7 +75,7 @@ def _checked_terms(terms: Terms) -> dict[str, dict[str, Any]]:
     checked = {}
     for name, entry in terms.items():
         given = dict(entry) if isinstance(entry, Mapping) else {"weight": entry}
-        with _blamed(name):
+        with blamed(f"train.losses.{name}"):
             checked[name] = _checked_options({"loss": name, "weight": 1.0, "node": None} | given)
     if used := {name: options for name, options in checked.items() if options["weight"]}:
         return used
@@ -94,13 +94,5 @@ def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _build(name: str, /, loss: str, weight: float, node: str | None, **options: Any) -> _Term:
-    with _blamed(name):
+    with blamed(f"train.losses.{name}"):
         return _Term(name, LOSSES[loss](**options), weight, node)
-
-
-@contextmanager
-def _blamed(name: str) -> Iterator[None]:
-    try:
-        yield
-    except LowlightError as error:
-        raise LowlightError(f"train.losses.{name}: {error}") from error

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from ..blocks import reparameterize
-from ..common.errors import LowlightError
+from ..common.errors import LowlightError, blamed
 from ..common.files import atomic_path
 from .network import Network, build_network
 from .schema import Recipe
@@ -70,14 +70,12 @@ def save_checkpoint(model: nn.Module, path: str | Path, **notes: Any) -> None:
 
 def load_checkpoint(path: str | Path) -> Network:
     tensors, header = read_tensors(Path(path))
-    try:
+    with blamed(path):
         with torch.random.fork_rng(devices=[]):
             model: Any = build_network(Recipe.parse(header["recipe"]))
         if header.get("folded"):
             model = reparameterize(model)
         load_weights(model, tensors)
-    except LowlightError as error:
-        raise LowlightError(f"{path}: {error}") from None
     return model.eval()
 
 

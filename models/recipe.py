@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import recipes
 from ..blocks.registry import WIRING_KEYS
-from ..common.errors import LowlightError, unknown
+from ..common.errors import LowlightError, blamed, unknown
 from .schema import Recipe
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
@@ -34,10 +34,8 @@ def recipe_path(source: str | Path, beside: Path = Path()) -> Path:
 def load_recipe(source: str | Path, overrides: Sequence[str] = ()) -> Recipe:
     """Load a shipped recipe or a file. An override is `dotted.key=value`, the value in YAML."""
     path = recipe_path(source)
-    try:
+    with blamed(source):
         return overridden(_read(path, 0), overrides)
-    except LowlightError as error:
-        raise LowlightError(f"{source}: {error}") from None
 
 
 def overridden(document: dict[str, Any], overrides: Sequence[str]) -> Recipe:

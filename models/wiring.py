@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..blocks import BLOCKS
 from ..blocks.registry import WIRING_KEYS, unknown_block
-from ..common.errors import LowlightError, unknown
+from ..common.errors import LowlightError, blamed, unknown
 from .schema import Node, Recipe
 
 INPUT = "input"
@@ -36,7 +36,7 @@ class Wiring:
     ) -> str:
         visible, previous = dict(inputs), next(iter(inputs.values()))
         for name, node in nodes.items():
-            try:
+            with blamed(f"node {prefix + name!r}"):
                 if name in inputs:
                     raise LowlightError("that name belongs to an input")
                 sources = [previous] if node.sources is None else _look_up(node.sources, visible, nodes)
@@ -44,8 +44,6 @@ class Wiring:
                 repeat = _substitute(node.repeat, params)
                 block = _substitute(node.block, params)
                 self._check(block, options, repeat, depth)
-            except LowlightError as error:
-                raise LowlightError(f"node {prefix + name!r}: {error}") from None
             outputs = []
             for index in range(repeat):
                 # Numbered by how the recipe is written, so that changing a count keeps the weights' names.

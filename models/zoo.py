@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..common.errors import LowlightError, require, unknown
+from ..common.errors import LowlightError, blamed, require, unknown
 from .checkpoint import load_checkpoint, read_tensors
 from .network import Network, build_network
 from .recipe import RECIPE_SUFFIXES, load_recipe, overridden, recipe_path
@@ -27,10 +27,8 @@ def create_model(source: str | Path, pretrained: bool = False) -> Network:
     if pretrained:
         return load_checkpoint(trained_weights(source))
     recipe = load_recipe(source)
-    try:
+    with blamed(source):
         return build_network(recipe)
-    except LowlightError as error:
-        raise LowlightError(f"{source}: {error}") from error
 
 
 def find_recipe(source: str | Path, overrides: Sequence[str] = ()) -> Recipe:

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from ..common.errors import LowlightError
+from ..common.errors import LowlightError, blamed
 from ..data.layouts import natural_order
 from ..losses.objective import check_terms
 from ..models import Recipe
@@ -41,11 +41,9 @@ def find_variants(sources: Sequence[str | Path], overrides: Sequence[str], vary:
             changes = [change.removeprefix("params.") for change in swept]
             label = " ".join([name if names.count(name) == 1 else file, *changes])
             recipe = find_recipe(file, [*overrides, *swept])
-            try:
+            with blamed(label):
                 build_network(recipe)
                 check_terms(recipe.train.losses)
-            except LowlightError as error:
-                raise LowlightError(f"{label}: {error}") from error
             variants.append(Variant(label, file, (*overrides, *swept), recipe))
     folder, count = Counter(variant.folder for variant in variants).most_common(1)[0]
     if count > 1:
