@@ -1,1 +1,1 @@
-"""Errors and file handling that every layer shares."""
+"""What every layer shares: errors, files, option checking and devices."""

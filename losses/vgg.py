@@ -8,7 +8,8 @@ from einops import rearrange
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from ..common.errors import LowlightError, require, unknown
+from ..common.errors import LowlightError, unknown
+from ..common.hub import download
 
 WIDTHS = (64, 128, 256, 512, 512)
 DEPTHS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
@@ -79,12 +80,9 @@ class VGGFeatures(nn.Module):
 
 
 def _download(network: str) -> Path:
-    hub = require("huggingface_hub", "train")
-    repository = f"timm/{network}.tv_in1k"
     try:
-        return Path(hub.hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # the hub's errors derive from whichever HTTP library its version uses
+        return download(f"timm/{network}.tv_in1k")
+    except LowlightError as error:
         raise LowlightError(
-            f"cannot download {repository} from the Hugging Face hub ({type(error).__name__}); give the perceptual "
-            "loss a safetensors file as `weights`, or another `network`"
+            f"{error}; give the perceptual loss a safetensors file as `weights`, or another `network`"
         ) from error

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..common.errors import LowlightError, blamed, require, unknown
+from ..common.errors import LowlightError, blamed, unknown
+from ..common.hub import download
 from .checkpoint import load_checkpoint, read_tensors
 from .network import Network, build_network
 from .recipe import RECIPE_SUFFIXES, load_recipe, overridden, recipe_path
@@ -56,18 +57,10 @@ def trained_weights(name: str | Path) -> Path:
 def checkpoint_path(source: str | Path) -> Path | None:
     """The checkpoint file that `source` stands for, or None if it is a name or a recipe."""
     if str(source).startswith(HUB_PREFIX):
-        return _download(str(source).removeprefix(HUB_PREFIX))
+        parts = str(source).removeprefix(HUB_PREFIX).split("/", 2)
+        return download("/".join(parts[:2]), *parts[2:])
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
     if suffix in _CHECKPOINT_SUFFIXES or (suffix and suffix not in RECIPE_SUFFIXES and path.is_file()):
         return path
     return None
-
-
-def _download(address: str) -> Path:
-    hub = require("huggingface_hub", "hub")
-    parts = address.split("/", 2)
-    try:
-        return Path(hub.hf_hub_download("/".join(parts[:2]), parts[2] if len(parts) > 2 else "model.safetensors"))
-    except Exception as error:  # the hub client's errors share no base class
-        raise LowlightError(f"{HUB_PREFIX}{address}: cannot be downloaded: {str(error).splitlines()[0]}") from error
