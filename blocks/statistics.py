@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from ..kernels import Stop, Trace, norm_affine_replay, norm_affine_trace, plane_statistics
+from ..kernels import Stop, Trace, norm_affine_trace, plane_statistics
 from ..kernels.layers import overview_in_one_pass, spread_in_one_pass
 
 
@@ -95,23 +95,6 @@ class Recorder(Source):
         trace = super().loop(x, alpha, beta, steps, eps, stop)
         self.answers.append(trace._replace(output=x.new_empty(0)))
         return trace
-
-
-class Replayer(Source):
-    """Gives a recorder's answers back in order, whatever it is shown."""
-
-    def __init__(self, answers: list[Any]) -> None:
-        self._answers = iter(answers)
-
-    def summary(self, x: Tensor) -> Summary:
-        return next(self._answers)
-
-    def overview(self, x: Tensor, size: int) -> Tensor:
-        return next(self._answers)
-
-    def loop(self, x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: float, stop: Stop | None) -> Trace:
-        trace = next(self._answers)
-        return trace._replace(output=norm_affine_replay(x, alpha, beta, trace.mean, trace.var, trace.depth, eps))
 
 
 MEASURED = Source()

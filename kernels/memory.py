@@ -77,10 +77,6 @@ def storage(size: int) -> torch.UntypedStorage:
     return torch.frombuffer(loan, dtype=torch.uint8).untyped_storage()
 
 
-def idle_bytes() -> int:
-    return sum(map(len, _pool.idle.copy().values()))
-
-
 def release_idle() -> None:
     """Return the waiting blocks to the system."""
     with _pool.lock:

@@ -66,6 +66,10 @@ def test_outputs_large_enough_to_bypass_the_cache(cpu_target, threads, shape, la
         assert all((a - b).abs().max() < 1e-4 for a, b in zip(actual, results(), strict=True))
 
 
+def idle_bytes():
+    return sum(map(len, memory._pool.idle.values()))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="blocks are recycled on Linux only")
 def test_large_output_is_recycled_only_once_nothing_holds_it():
     x, zeros = torch.rand(1, 1, 1024, 1024), torch.zeros(1, 1, 1024, 1024)
@@ -77,7 +81,7 @@ def test_large_output_is_recycled_only_once_nothing_holds_it():
     assert other.data_ptr() != address
     assert (row == x[0, 0, 5].numpy()).all()
     del row
-    assert memory.idle_bytes() == x.nbytes
+    assert idle_bytes() == x.nbytes
     assert iterative_curve(x, zeros).data_ptr() == address
 
 
@@ -86,10 +90,10 @@ def test_idle_memory_is_bounded(monkeypatch):
     memory.release_idle()
     for megabytes in range(2, 100, 2):
         memory.storage(megabytes << 20)
-    assert memory.idle_bytes() < 200 << 20
+    assert idle_bytes() < 200 << 20
     blocks = [memory.storage(256 << 20) for _ in range(6)]
     del blocks
-    assert memory.idle_bytes() <= 1 << 30
+    assert idle_bytes() <= 1 << 30
     memory.release_idle()
 
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from lowlight import Block, create_model, register_block, reparameterize, save_checkpoint
 from lowlight.blocks import Conv, whole_image
-from lowlight.blocks.statistics import Recorder, Replayer, statistics_from
+from lowlight.inference.answers import Answering, Measuring
 from lowlight.kernels import memory, use_backend
 from lowlight.models.summary import summarize
 
@@ -57,12 +57,10 @@ def test_training_gradients(name):
 def test_both_paths_ask_the_same_questions(name, as_if_large):
     model, x, other = create_model(name), torch.rand(1, 3, 40, 24) / 3, torch.rand(1, 3, 40, 24)
     with use_backend("reference"):
-        with statistics_from(Recorder()) as recorder:
-            model(other)
-        with statistics_from(Replayer(recorder.answers)):
-            exact = model(x)
-    with statistics_from(Replayer(recorder.answers)):
-        torch.testing.assert_close(model(x), exact, rtol=1e-4, atol=1e-4)
+        measuring = Measuring()
+        measuring.run(model, other)
+        exact = Answering(measuring.answers).run(model, x)
+    torch.testing.assert_close(Answering(measuring.answers).run(model, x), exact, rtol=1e-4, atol=1e-4)
 
 
 @every_model
