@@ -19,7 +19,7 @@ from .ablation_measures import SIZE, cost, pictures_to_time, score_run, stored_s
 from .ablation_table import Results, write_tables
 from .ablation_variants import Variant, find_variants
 from .ablation_workers import worker_pool
-from .dataset import Splits, load_splits
+from .dataset import Splits, load_splits, set_name
 from .run_folder import RunFolder
 from .trainer import train
 
@@ -129,12 +129,12 @@ def _scored_sets(splits: Splits, folders: Sequence[Path]) -> dict[str, list[Samp
     sets = {name: samples for name, samples in splits.validation.items() if samples[0].high}
     trained_on = {sample.low.resolve() for sample in splits.train}
     for folder in folders:
-        name, samples = folder.resolve().name, find_samples(folder, "test")
+        samples = find_samples(folder, "test")
         if samples[0].high is None:
             raise LowlightError(f"{folder} has no references to score against")
         if seen := [sample.low for sample in samples if sample.low.resolve() in trained_on]:
             raise LowlightError(f"cannot score on {folder}: the variants train on its files, such as {seen[0]}")
-        sets[f"{name}_{len(sets)}" if name in sets else name] = samples
+        sets[set_name(folder, sets)] = samples
     if not sets:
         raise LowlightError("there are no held-out pairs to score on; raise train.validation, or add --score FOLDER")
     return sets

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from einops import rearrange
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -22,6 +21,7 @@ from ..kernels import Trace
 from ..media.photos import read_rgb
 from ..models import Network, create_model
 from ..models.summary import summarize
+from .dataset import as_batch
 from .run_folder import RunFolder
 
 SIZE = (400, 600)
@@ -89,9 +89,7 @@ def _depths(model: Network, samples: Sequence[Sample], device: torch.device) -> 
 
 
 def _picture(sample: Sample, device: torch.device) -> Tensor:
-    pixels = read_rgb(sample.low)
-    levels = torch.from_numpy(pixels / np.float32(np.iinfo(pixels.dtype).max)).to(device)
-    return F.interpolate(rearrange(levels, "h w c -> 1 c h w"), SIZE, mode="area").contiguous()
+    return F.interpolate(as_batch(read_rgb(sample.low)).to(device), SIZE, mode="area").contiguous()
 
 
 def _digest(run: RunFolder, sets: Mapping[str, Sequence[Sample]]) -> str:

@@ -1,7 +1,7 @@
 """Which files a run trains on, makes synthetic pairs from, and validates on."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from einops import rearrange
+from torch import Tensor
 
 from ..common.errors import LowlightError
 from ..data import Sample, find_samples, split_by_scene
@@ -39,8 +40,7 @@ def load_splits(data: Path, config: Train, photos: Sequence[Path] = (), validati
     train, held_out = (samples, own.samples) if own and own.samples else split_by_scene(samples, config.validation)
     sets = {"held_out": held_out} if held_out else {}
     for folder in validation:
-        name = folder.resolve().name
-        sets[f"{name}_{len(sets)}" if name in sets else name] = extra = find_samples(folder, "train")
+        sets[set_name(folder, sets)] = extra = find_samples(folder, "train")
         if (extra[0].high is None) != (samples[0].high is None):
             raise LowlightError(f"{folder}: validation and training data must both have references, or both lack them")
 
@@ -58,6 +58,12 @@ def load_splits(data: Path, config: Train, photos: Sequence[Path] = (), validati
     return Splits(train, [sample for sample, good in zip(candidates, usable, strict=True) if good], sets)
 
 
+def set_name(folder: Path, taken: Collection[str]) -> str:
+    """What logs and tables call a folder of held-out photos."""
+    name = folder.resolve().name
+    return f"{name}_{len(taken)}" if name in taken else name
+
+
 def is_well_exposed(photo: np.ndarray) -> bool:
     levels = photo[::4, ::4] / np.iinfo(photo.dtype).max
     darkest, brightest = WELL_EXPOSED_MEAN
@@ -71,6 +77,11 @@ def read_sample(sample: Sample, size: Patch | None = None) -> list[np.ndarray]:
         low, high = (f"{image.shape[1]}x{image.shape[0]}" for image in images)
         raise LowlightError(f"{sample.low} is {low}, but its reference {sample.high} is {high}")
     return images if size is None else [_averaged(image, size) for image in images]
+
+
+def as_batch(image: np.ndarray) -> Tensor:
+    """(H, W, 3) integers as (1, 3, H, W) floats in [0, 1]."""
+    return rearrange(torch.from_numpy(image.astype(np.float32) / np.iinfo(image.dtype).max), "h w c -> 1 c h w")
 
 
 def _averaged(image: np.ndarray, size: Patch) -> np.ndarray:

@@ -50,9 +50,8 @@ class Picker(Dataset[Tensor | str]):
         everyone = count * self.ranks.size
         places = (divmod(step * everyone + slot, len(self.samples)) for slot in range(everyone)[mine])
         chosen = [_epoch_order(seed, stream, epoch, len(self.samples))[index] for epoch, index in places]
-        return np.array(chosen, np.int64), np.random.default_rng([seed, stream, 1, step]).random((everyone, DRAWS))[
-            mine
-        ]
+        draws = np.random.default_rng([seed, stream, 1, step]).random((everyone, DRAWS))
+        return np.array(chosen, np.int64), draws[mine]
 
     def __getitem__(self, step: int) -> Tensor | str:
         patch, patches = batch_and_patch(self.config, step)[1], []

@@ -11,16 +11,16 @@ from torch import Tensor
 from .. import metrics
 from ..data import Sample
 from ..data.scenes import READERS
+from ..kernels.ssim.reference import WINDOW
 from ..losses import Objective
 from ..models import Network
 from ..models.schema import Synthetic
-from .dataset import read_sample
+from .dataset import as_batch, read_sample
 from .ranks import Ranks
 from .synthetic import Darkroom
 
 # Of a larger photo only the middle is scored, which bounds the time and memory of validating.
 LARGEST_SIDE = 1024
-SSIM_WINDOW = 11
 SHOWN = 4
 
 
@@ -30,15 +30,11 @@ def _middle(sample: Sample) -> list[np.ndarray]:
     return [image[top : top + LARGEST_SIDE, left : left + LARGEST_SIDE].copy() for image in images]
 
 
-def _tensor(image: np.ndarray) -> Tensor:
-    return rearrange(torch.from_numpy(image.astype(np.float32) / np.iinfo(image.dtype).max), "h w c -> 1 c h w")
-
-
 def _synthetic_pair(photo: np.ndarray, config: Synthetic) -> list[np.ndarray]:
     """The same pair for the same photo, in every run and on every rank."""
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(int(photo.sum()))
-        pair = Darkroom(config.model_copy(update={"unchanged": 0.0}))(_tensor(photo))
+        pair = Darkroom(config.model_copy(update={"unchanged": 0.0}))(as_batch(photo))
     return [rearrange((image.clamp(0, 1) * 255).round().byte().numpy(), "1 c h w -> h w c") for image in pair]
 
 
@@ -67,13 +63,13 @@ class Validator:
         for set_name, samples in self.sets.items():
             sums = torch.zeros(1 + len(names), dtype=torch.float64, device=self.device)
             for index, images in enumerate(samples):
-                low, *high = (_tensor(image).to(self.device) for image in images)
+                low, *high = (as_batch(image).to(self.device) for image in images)
                 output, nodes = model.trace(low, objective.nodes)
                 pixels = (output.clamp(0, 1) * 255).round() / 255
                 sums[0] += 1
                 if high:
-                    sums[1] += metrics.psnr(pixels, high[0])[0].clamp(max=100)
-                    if min(low.shape[2:]) >= SSIM_WINDOW:
+                    sums[1] += metrics.psnr(pixels, high[0])[0]
+                    if min(low.shape[2:]) >= WINDOW:
                         sums[2] += metrics.ssim(pixels, high[0])[0]
                 else:
                     sums[1] += objective(output, low, None, nodes)[0]
