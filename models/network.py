@@ -30,7 +30,8 @@ def _blamed(node: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, RuntimeError, TypeError) as error:
-        raise LowlightError(f"node {node!r}: {str(error).splitlines()[0]}") from error
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise LowlightError(f"node {node!r}: {cause}") from error
 
 
 class Network(nn.Module):
