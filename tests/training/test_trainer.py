@@ -11,6 +11,7 @@ import pytest
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import lowlight
 from lowlight import LowlightError
@@ -21,6 +22,7 @@ from lowlight.models.network import build_network
 from lowlight.training import train
 from lowlight.training.learner import Learner, learning_rate
 from lowlight.training.ranks import Ranks
+from lowlight.training.synthetic import Darkroom
 from lowlight.training.trainer import Training
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -249,6 +251,27 @@ def test_mixed_precision_resumes_exactly(fit, precision):
     settings = (f"train.precision={precision}", "train.schedule.shape=constant")
     fit(*settings, "train.steps=5")
     assert_same_weights(fit("train.steps=10", resume=True), fit(*settings, "train.steps=10", run="whole"))
+
+
+@pytest.mark.parametrize("name", ["msf_aca", "eaanet", "zero_dce", "lumen"])
+def test_a_step_does_nothing_that_a_cuda_graph_refuses(name):
+    """Reading a value, a shape that depends on values, and a tensor made from the host's numbers."""
+    seen = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.add(op)
+            return op(*args, **(kwargs or {}))
+
+    model = lowlight.create_model(name)
+    config, darkroom = model.recipe.train, Darkroom(load_recipe("lumen").train.augment.synthetic)
+    objective = Objective({key: term for key, term in config.losses.items() if key != "perceptual"})
+    learner, photos = Learner(model, objective, config, CPU, Ranks()), torch.rand(2, 3, 16, 16)
+    with Watch():
+        learner.update(*darkroom(photos))
+    assert torch.ops.aten._fused_adamw_.tensor_lr in seen
+    assert torch.ops.aten.lift_fresh.default not in seen
+    assert [op for op in seen if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}] == []
 
 
 def test_tuning_convolutions_leaves_the_callers_other_flags(monkeypatch):
