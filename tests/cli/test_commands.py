@@ -46,6 +46,22 @@ def test_a_plugin_block(cli, tmp_path):
     assert "3x400x600" in output
 
 
+def test_a_plugin_imports_the_files_beside_it(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "plugin_parts.py").write_text("WORD = 'neighbour'")
+    (tmp_path / "mine.py").write_text("from plugin_parts import WORD\nprint(WORD)")
+    status, output = cli("list", "--plugin", tmp_path / "mine.py")
+    assert (status, output.split()[0]) == (0, "neighbour")
+
+
+@pytest.mark.parametrize(("code", "cause"), [("class Mine(", "SyntaxError"), ("nn.Conv2d", "NameError")])
+def test_a_broken_plugin_shows_only_its_own_lines(cli, tmp_path, code, cause):
+    (tmp_path / "mine.py").write_text(f"import lowlight\n{code}\n")
+    status, output = cli("list", "--plugin", tmp_path / "mine.py")
+    assert (status, output.count('File "')) == (1, 1)
+    assert 'mine.py", line 2' in output and cause in output
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
