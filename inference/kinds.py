@@ -98,13 +98,17 @@ def on_frame(process: Process, frame: Frame, profile: bytes | None = None) -> Fr
 
 
 def _blank(frame: Frame) -> tuple[np.ndarray, np.ndarray] | None:
-    """Where a frame is transparent black, which would pass for darkness, and the mean colour of the rest."""
+    """Where a frame hides a filler that would mislead the exposure, and the mean colour of the rest."""
     if frame.alpha is None:
         return None
     mask = frame.alpha == 0
-    if not 0.05 < mask.mean() < 1 or frame.colour.any(where=mask):
+    if not 0.05 < mask.mean() < 1:
         return None
-    return mask, frame.colour.mean((0, 1), where=~mask).astype(frame.colour.dtype)
+    # By level, since lossy coding leaves no filler pure. Hidden pixels like the visible ones are part of the photo.
+    hidden, visible = frame.colour.mean(where=mask), frame.colour.mean((0, 1), where=~mask)
+    if visible.mean() / 4 < hidden < visible.mean() * 4:
+        return None
+    return mask, visible.astype(frame.colour.dtype)
 
 
 def _on_path(process: Process, path: Path) -> "Image":

@@ -67,11 +67,20 @@ def test_alpha_is_unchanged(enhancer, small):
     np.testing.assert_array_equal(enhancer(np.dstack([small, alpha])), np.dstack([enhancer(small), alpha]))
 
 
-def test_the_blank_around_a_cut_out_is_not_darkness(enhancer, small):
+@pytest.mark.parametrize("filler", [[0], [0, 0, 2], [255]], ids=["black", "lossy black", "white"])
+def test_the_blank_around_a_cut_out_does_not_set_the_exposure(enhancer, small, filler):
     cut_out = np.pad(np.dstack([small, np.full(small.shape[:2], 255, np.uint8)]), ((0, 90), (0, 0), (0, 0)))
+    cut_out[32:, :, :3] = np.resize(filler, cut_out[32:, :, :3].shape)
     result = np.asarray(enhancer(Image.fromarray(cut_out)))
     assert result[:32, :, :3].mean() == pytest.approx(enhancer(small).mean(), rel=0.05)
-    assert not result[32:].any()
+    np.testing.assert_array_equal(result[32:], cut_out[32:])
+
+
+def test_a_photo_under_a_mask_is_enhanced_whole(enhancer, small):
+    alpha = np.full(small.shape[:2], 255, np.uint8)
+    alpha[16:] = 0
+    result = np.asarray(enhancer(Image.fromarray(np.dstack([small, alpha]))))
+    np.testing.assert_array_equal(result[..., :3], enhancer(small))
 
 
 def test_a_linear_profile_is_enhanced_as_it_looks(enhancer, small):
