@@ -104,7 +104,10 @@ def _kind(head: bytes, path: Path) -> str:
 
 def _load(source: pyvips.Source, kind: str, **options: Any) -> pyvips.Image:
     if kind == "heif":  # a phone's grid of tiles has more parts than libheif allows by default
-        return pyvips.Image.heifload_source(source, unlimited=True)
+        image = pyvips.Image.heifload_source(source, unlimited=True)
+        # libheif seeks past the end of a sound file, and libvips would give that as the next failure's reason.
+        pyvips.vips_lib.vips_error_clear()
+        return image
     return getattr(pyvips.Image, f"{kind}load_source")(source, access="sequential", fail_on="error", **options)
 
 

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence
 from lowlight import LowlightError
 from lowlight.media.photo import Frame, Photo, to_8_bits
 from lowlight.media.photos import is_photo_name, read_rgb, write_rgb
-from lowlight.media.reading import read_photo
+from lowlight.media.reading import read_header, read_photo
 from lowlight.media.writing import write_photo
 
 DATE = "2024:05:17 23:10:00"
@@ -155,6 +155,16 @@ def test_a_cut_off_file_is_refused(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(LowlightError, match=f"cut{suffix}: damaged or cut off"):
         read_rgb(path)
+
+
+@pytest.mark.parametrize("read", [read_header, read_photo])
+def test_a_failure_does_not_take_its_reason_from_an_earlier_file(tmp_path, read):
+    for name in ("good.avif", "cut.jpg"):
+        Image.fromarray(noise(96, 96, 3)).save(tmp_path / name)
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:2000])
+    read(tmp_path / "good.avif")
+    with pytest.raises(LowlightError, match="premature end of JPEG"):
+        read_photo(tmp_path / "cut.jpg")
 
 
 @pytest.mark.parametrize(("content", "message"), [(b"", "empty"), (b"1,2\n3,4\n", "not a JPEG"), (b"<svg/>", "not a")])
