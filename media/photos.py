@@ -1,7 +1,6 @@
 """Photos as plain RGB arrays, for training and scoring."""
 
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
@@ -15,10 +14,10 @@ __all__ = ["is_photo_name", "read_rgb", "write_rgb"]
 
 def read_rgb(path: str | PathLike[str]) -> np.ndarray:
     """The photo's first frame, upright, as (H, W, 3) uint8 or uint16. Alpha is dropped."""
-    colour = read_photo(Path(path), first_only=True).frames[0].colour
+    colour = read_photo(path, first_only=True).frames[0].colour
     return np.ascontiguousarray(colour) if colour.shape[2] == 3 else colour.repeat(3, axis=2)
 
 
 def write_rgb(path: str | PathLike[str], array: np.ndarray) -> None:
     """Write (H, W, 3) uint8 or uint16 pixels atomically, in the format that the suffix names."""
-    write_photo(Path(path), Photo([Frame.split(array)]))
+    write_photo(path, Photo([Frame.split(array)]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,8 +57,9 @@ def read_header(path: Path) -> Header:
         return Header(kind, image.width * image.height * frames, frames, image.hasalpha(), image.format != "uchar")
 
 
-def read_photo(path: Path, first_only: bool = False) -> Photo:
+def read_photo(path: str | PathLike[str], first_only: bool = False) -> Photo:
     """Decode `path`, upright and at its own bit depth. A damaged or oversized file is a LowlightError."""
+    path = Path(path)
     with _opened(path) as (kind, source):
         if kind in ("bmp", "apng"):
             from .pillow import read_with_pillow

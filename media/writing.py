@@ -1,6 +1,7 @@
 """Encode a photo file."""
 
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,12 @@ DEFAULT_QUALITY = 95
 _THUMBNAIL_SIDE = 160  # what the DCF standard gives EXIF thumbnails
 
 
-def write_photo(path: Path, photo: Photo, quality: int | None = None) -> list[str]:
+def write_photo(path: str | PathLike[str], photo: Photo, quality: int | None = None) -> list[str]:
     """Write `photo` atomically, in the format that the suffix names. Returns notes on what the format changed.
 
     `quality` is for JPEG and WebP. Without it, a photo that was stored losslessly makes a lossless WebP.
     """
+    path = Path(path)
     format = writable_format(path.suffix)
     _check_fits(photo, format, path)
     animated_png = format is PNG and len(photo.frames) > 1
