@@ -34,9 +34,16 @@ _HOMES = {
     "Loss": "losses",
     "register_loss": "losses",
 }
+_PACKAGES = ("blocks", "data", "evaluation", "inference", "kernels", "losses", "metrics", "models", "training")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module 'lowlight' has no attribute {name!r}")
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)

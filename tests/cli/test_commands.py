@@ -12,6 +12,11 @@ def test_help_does_not_import_torch():
     assert not {"torch", "numpy", "pydantic"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
+def test_the_packages_need_no_import_of_their_own():
+    code = "import lowlight; assert 'enhance' in dir(lowlight); lowlight.data.find_samples; lowlight.inference"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_list(cli):
     status, output = cli("list")
     assert not status
