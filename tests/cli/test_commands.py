@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -15,6 +16,11 @@ def test_help_does_not_import_torch():
 def test_the_packages_need_no_import_of_their_own():
     code = "import lowlight; assert 'enhance' in dir(lowlight); lowlight.data.find_samples; lowlight.inference"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_version_and_short_help(cli):
+    assert cli("--version") == (0, f"lowlight {version('lowlight')}\n")
+    assert cli("enhance", "-h") == cli("enhance", "--help")
 
 
 def test_list(cli):
