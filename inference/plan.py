@@ -95,7 +95,7 @@ def _to_file(source: Path, target: Path, suffix: str | None) -> Task:
         kind = "video" if is_video else "photo"
         raise LowlightError(f"{target}: a {kind} can be written as {', '.join(writable)}; end a folder's name with /")
     sensible = ".mkv" if is_video else _sensible_suffix(read_header(source))
-    return Task(source, target.with_suffix(sensible), f"{named} cannot be written")
+    return Task(source, target.with_suffix(sensible), _converted(named))
 
 
 def _to_folder(inputs: list[Path], output: Path, suffix: str | None) -> Plan:
@@ -170,11 +170,11 @@ def _output_suffix(source: Path, asked: str | None) -> tuple[str, str | None]:
     if asked and asked in writable:
         return asked, None
     if own in VIDEO:
-        return (source.suffix, None) if own in writable else (".mkv", f"{own} cannot be written")
+        return (source.suffix, None) if own in writable else (".mkv", _converted(own))
     if not (header := peek(source)):
         return source.suffix if own in writable else ".png", None
     if own not in WRITABLE:
-        return _sensible_suffix(header), f"{own} cannot be written" if own in READ_ONLY else "named by its content"
+        return _sensible_suffix(header), _converted(own) if own in READ_ONLY else "named by its content"
     format = WRITABLE[own]
     if (
         (header.alpha and not format.alpha)
@@ -183,6 +183,10 @@ def _output_suffix(source: Path, asked: str | None) -> tuple[str, str | None]:
     ):
         return _sensible_suffix(header), f"it is really {header.kind.upper()}, and {format.name} cannot hold all of it"
     return source.suffix, None
+
+
+def _converted(suffix: str) -> str:
+    return f"converted, since {suffix} is only read"
 
 
 def peek(path: Path) -> Header | None:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ...inference.plan import Plan, Task
 
 REPORT_TITLE = "Before and after lowlight enhance"
+NOTE_REPEATS = 3  # a phone's thousand HEIC files all get the same note, which would bury the errors
 
 
 def command(
@@ -64,12 +66,16 @@ def command(
         remove_leftovers(ours)
         tasks = [task for task in ours if overwrite or not os.path.isfile(task.target)]  # noqa: PTH113 (never raises)
         outcomes: list[Outcome] = []
+        noted: Counter[str] = Counter()
         with _progress(tasks, shown=ranks.rank == 0) as show:
             options = Options(quality, strip_metadata, side_by_side)
             for outcome in run_tasks(tasks, load, options, lambda share: show(len(outcomes) + share)):
                 outcomes.append(outcome)
-                _tell(outcome)
+                _tell(outcome, noted)
                 show(len(outcomes))
+        for note, count in noted.items():
+            if count > NOTE_REPEATS:
+                print(f"note: and {count - NOTE_REPEATS} more: {note}", file=sys.stderr)
         outcomes = ranks.gather(outcomes)
     if ranks.rank == 0:
         _summarise(plan, outcomes, output)
@@ -108,12 +114,14 @@ def _progress(tasks: "list[Task]", shown: bool) -> Iterator[Callable[[float], No
         yield lambda done: progress.update(bar, completed=done)
 
 
-def _tell(outcome: "Outcome") -> None:
+def _tell(outcome: "Outcome", noted: Counter[str]) -> None:
     task = outcome.task
     if outcome.error:
         print(f"error: {outcome.error}", file=sys.stderr)
-    elif notes := [*filter(None, [task.note]), *outcome.notes]:
-        print(f"note: {task.source} -> {task.target}: {'; '.join(notes)}", file=sys.stderr)
+    elif note := "; ".join(filter(None, [task.note, *outcome.notes])):
+        noted[note] += 1
+        if noted[note] <= NOTE_REPEATS:
+            print(f"note: {task.source} -> {task.target}: {note}", file=sys.stderr)
 
 
 def _summarise(plan: "Plan", outcomes: "list[Outcome]", output: str) -> None:
@@ -123,12 +131,13 @@ def _summarise(plan: "Plan", outcomes: "list[Outcome]", output: str) -> None:
         print(f"error: {problem}", file=sys.stderr)
     failed = sum(outcome.error is not None for outcome in outcomes)
     raw = sum(path.suffix.lower() in RAW for path in plan.skipped)
+    others = {path.suffix.lower() or "no suffix" for path in plan.skipped} - RAW
     counts = {
         "enhanced": len(outcomes) - failed,
         "already there and kept (--overwrite replaces)": len(plan.tasks) - len(outcomes),
         "failed": failed + len(plan.problems),
         "skipped as camera raw": raw,
-        "skipped as not photos or videos": len(plan.skipped) - raw,
+        f"skipped as not photos or videos ({', '.join(sorted(others))})": len(plan.skipped) - raw,
     }
     if len(plan.tasks) > 1 or not failed:
         place = plan.tasks[0].target if len(plan.tasks) == 1 else output

@@ -86,7 +86,21 @@ def test_formats_that_cannot_be_kept_say_where_they_went(enhance, put, files):
     put("in/c.jpg", mode="RGBA", format="PNG")
     status, text = enhance("in", "-o", "out")
     assert (status, files("out")) == (0, ["a.png", "b.jpg", "c.png"])
-    assert "out/b.jpg: .avif cannot be written" in text and "really PNG" in text
+    assert "out/b.jpg: converted, since .avif is only read" in text and "really PNG" in text
+
+
+def test_a_repeated_note_is_counted(enhance, put):
+    put(*(f"in/{number}.bmp" for number in range(8)))
+    text = enhance("in", "-o", "out")[1]
+    assert text.count("note: ") == 4
+    assert "and 5 more: converted" in text
+
+
+def test_the_summary_names_the_kinds_of_file_skipped(enhance, put, tmp_path):
+    put("in/a.png")
+    for name in ("a.xmp", "b.XMP", "c.jxl", "scan", "d.NEF"):
+        (tmp_path / "in" / name).touch()
+    assert "4 skipped as not photos or videos (.jxl, .xmp, no suffix)" in enhance("in", "-o", "out")[1]
 
 
 @pytest.mark.parametrize(
