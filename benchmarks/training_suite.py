@@ -10,13 +10,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 from ..common.devices import tuned_convolutions
+from ..common.ranks import Ranks
 from ..kernels import use_backend
 from ..losses import Objective
 from ..losses.vgg import WIDTHS, layer_names
 from ..models import find_recipe
 from ..models.network import build_network
 from ..training.learner import Learner
-from ..training.ranks import Ranks
 from ..training.replay import Replay
 from .cases import LAYOUTS, Case, Run, Work, compiled, warmed, within
 from .inference_suite import dark_scene

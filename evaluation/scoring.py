@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .. import metrics
 from ..common.devices import choose_device
-from ..common.errors import LowlightError
+from ..common.errors import LowlightError, blamed
 from ..data import Sample
 from ..data.scenes import LUMA
 from ..media.photo import Photo, to_8_bits
@@ -80,11 +80,9 @@ def evaluate(
     blind = {name: no_reference_metric(name, device) for name in no_reference}
     images = {}
     for sample, low, high in _read_ahead(samples):
-        try:
+        with blamed(sample.low):
             output = run(sample, low)
             images[sample.name] = _scores(output, high, blind, gt_mean, device)
-        except LowlightError as error:
-            raise LowlightError(f"{sample.low}: {error}") from error
         if report is not None:
             report.add(sample.name, rgb(low), output, high, caption=as_line(images[sample.name]))
         on_image()

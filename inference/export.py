@@ -39,9 +39,8 @@ def _traced(model: nn.Module) -> torch.export.ExportedProgram:
         with torch.no_grad():
             return torch.export.export(model, (_sample(TRACED).contiguous(),), dynamic_shapes=shapes)
     except Exception as error:  # tracing a user's block can fail in any way
-        raise LowlightError(
-            f"the model cannot be exported for any size: {str(error).strip().splitlines()[0]}"
-        ) from error
+        cause = str(error).strip().partition("\n")[0]
+        raise LowlightError(f"the model cannot be exported for any size: {cause}") from error
 
 
 def _write_onnx(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
@@ -57,7 +56,8 @@ def _write_onnx(model: nn.Module, path: Path) -> Callable[[Tensor], Tensor]:
             custom_translation_table={torch.ops.aten.mean.dim: _mean_axis_by_axis},
         )
     except torch.onnx.OnnxExporterError as error:
-        raise LowlightError(f"the model has no ONNX form: {str(error.__cause__ or error).splitlines()[0]}") from error
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise LowlightError(f"the model has no ONNX form: {cause}") from error
     assert program is not None
     graph = program.model.graph
     batch, _, height, width = map(str, graph.inputs[0].shape or ())

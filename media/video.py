@@ -80,8 +80,9 @@ def _main_video(reader: InputContainer) -> av.VideoStream:
     videos = [video for video in reader.streams.video if not video.disposition & av.stream.Disposition.attached_pic]
     if not videos or videos[0].codec_context is None:
         raise LowlightError("it has no video that can be decoded")
-    check_size(videos[0].width * videos[0].height)
-    videos[0].thread_type = "AUTO"
+    decoder = videos[0].codec_context
+    check_size(decoder.width * decoder.height)
+    decoder.thread_type = "AUTO"
     return videos[0]
 
 
@@ -159,9 +160,9 @@ class _Encoder:
             codec, options = "libx264", {"crf": "18", "preset": "veryfast"}
         self.stream = cast(av.VideoStream, writer.add_stream(codec, self._rate, options))
         self.stream.time_base = self.stream.codec_context.time_base = self._time_base
-        self.stream.thread_type = "AUTO"
+        self.stream.codec_context.thread_type = "AUTO"
         if codec == "libx265" and writer.format.name != "matroska":
-            self.stream.codec_tag = "hvc1"  # Apple's players want it
+            self.stream.codec_context.codec_tag = "hvc1"  # Apple's players want it
         if video.sample_aspect_ratio:
             self.stream.codec_context.sample_aspect_ratio = video.sample_aspect_ratio
         if matrix := first.side_data.get(Type.DISPLAYMATRIX):

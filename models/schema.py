@@ -70,6 +70,7 @@ class Augment(Strict):
     flip: bool = True
     rotate: bool = False
     wide: Share = 0.0
+    whole: Share = 0.0
     exposure: float = Field(default=0.0, ge=0)
     synthetic: Synthetic | None = None
 

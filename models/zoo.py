@@ -48,6 +48,8 @@ def trained_weights(name: str | Path) -> Path:
     except LowlightError:
         if Path(name).suffix.lower() in RECIPE_SUFFIXES:
             raise
+        if (best := Path(name) / "best.safetensors").is_file():
+            raise LowlightError(f"{name} is a training run; name a checkpoint, such as {best}") from None
         raise LowlightError(unknown("model", str(name), weights)) from None
     raise LowlightError(
         f"{name} is a recipe without weights; train it and give the checkpoint, or use {', '.join(weights)}"
@@ -61,6 +63,8 @@ def checkpoint_path(source: str | Path) -> Path | None:
         return download("/".join(parts[:2]), *parts[2:])
     path = Path(source).expanduser()
     suffix = path.suffix.lower()
+    if suffix in (".onnx", ".pt2"):
+        raise LowlightError(f"{source} is an exported model; name the checkpoint that it came from")
     if suffix in _CHECKPOINT_SUFFIXES or (suffix and suffix not in RECIPE_SUFFIXES and path.is_file()):
         return path
     return None

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..common.ranks import Ranks
 from ..models.schema import Train
 from .dataset import Splits
 from .feeds import Feed, Picker, batch_and_patch
-from .ranks import Ranks
 from .synthetic import Darkroom
 
 

@@ -43,6 +43,7 @@ class PhotoPool:
         turned = (turn < 0.5) & augment.rotate
         # A wide crop skips rows and columns: it sees up to the whole photo, and its noise is not averaged away.
         zoom = np.where(wide < augment.wide, np.sqrt(zoom), 0)
+        zoom = np.where(wide >= 1 - augment.whole, 1, zoom)
         if augment.crop == "centre":
             top = left = np.full_like(top, 0.5)
         rows = _line(patch[0], np.where(turned, width, height), zoom, top, (upend < 0.5) & augment.rotate)

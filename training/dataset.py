@@ -33,6 +33,13 @@ class Splits(NamedTuple):
         groups = [self.train, self.photos, *self.validation.values()]
         return hashlib.sha256(ascii([[sample.name for sample in group] for group in groups]).encode()).hexdigest()
 
+    def summary(self) -> str:
+        parts = [f"training on {len(self.train)} {'pairs' if self.train[0].high else 'photos'}"]
+        if self.photos:
+            parts.append(f"synthetic pairs from {len(self.photos)} well-exposed photos")
+        parts += [f"validating on {len(samples)} ({name})" for name, samples in self.validation.items()]
+        return "; ".join(parts)
+
 
 def load_splits(data: Path, config: Train, photos: Sequence[Path] = (), validation: Sequence[Path] = ()) -> Splits:
     samples = find_samples(data, "train")
@@ -54,7 +61,10 @@ def load_splits(data: Path, config: Train, photos: Sequence[Path] = (), validati
     with ThreadPoolExecutor(READERS) as readers:
         usable = list(readers.map(lambda sample: is_well_exposed(read_rgb(sample.low)), candidates))
     if not any(usable):
-        raise LowlightError(f"synthetic pairs need well-exposed photos, and {data} has none; add some with --photos")
+        raise LowlightError(
+            f"synthetic pairs need well-exposed photos, and {data} has none; add some with --photos, "
+            "or train `zero_dce`, which learns from dark photos alone"
+        )
     return Splits(train, [sample for sample, good in zip(candidates, usable, strict=True) if good], sets)
 
 

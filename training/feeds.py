@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..common.errors import LowlightError
+from ..common.ranks import Ranks
 from ..data import Sample
-from ..models.schema import Train
+from ..models.schema import Augment, Train
 from .crops import DRAWS, PhotoPool
 from .dataset import read_sample
-from .ranks import Ranks
 
 CPU = torch.device("cpu")
 
@@ -39,6 +39,11 @@ class Picker(Dataset[Tensor | str]):
     synthetic_share: float
     for_synthesis: bool
 
+    @cached_property
+    def augment(self) -> Augment:
+        """Photos for synthetic pairs are not taken whole: there are few, and a model would learn them by heart."""
+        return self.config.augment.model_copy(update={"whole": 0.0} if self.for_synthesis else {})
+
     def count(self, step: int) -> int:
         total = batch_and_patch(self.config, step)[0] * self.config.accumulate
         synthetic = round(total * self.synthetic_share)
@@ -58,7 +63,7 @@ class Picker(Dataset[Tensor | str]):
         try:
             for index, draws in zip(*self.pick(step), strict=True):
                 pool = PhotoPool([self.samples[index]], CPU, self.config.augment.resize)
-                patches.append(pool.gather(pool.plan(np.array([0]), draws[None], patch, self.config.augment), patch[0]))
+                patches.append(pool.gather(pool.plan(np.array([0]), draws[None], patch, self.augment), patch[0]))
         except LowlightError as error:
             return str(error)  # raised in a worker, it would reach the user wrapped in a traceback
         return torch.cat(patches, 1) if patches else torch.empty(0)
@@ -89,7 +94,7 @@ class Feed:
     def fetch(self, step: int) -> Tensor:
         config = self.picker.config
         if self.pool is not None:
-            return self.pool.plan(*self.picker.pick(step), batch_and_patch(config, step)[1], config.augment)
+            return self.pool.plan(*self.picker.pick(step), batch_and_patch(config, step)[1], self.picker.augment)
         assert self._stream is not None
         fetched = next(self._stream)
         if isinstance(fetched, str):

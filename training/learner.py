@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..common.errors import LowlightError
+from ..common.ranks import Ranks
 from ..losses import Objective
 from ..models import Network
 from ..models.schema import Train
-from .ranks import Ranks
 
 
 def learning_rate(config: Train, step: int) -> float:

@@ -1,6 +1,7 @@
 """Sets a run up, and takes it from step to step."""
 
 import math
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from ..blocks import reparameterize
 from ..common.devices import choose_device, tuned_convolutions
 from ..common.errors import LowlightError
+from ..common.ranks import Ranks, joined_ranks
 from ..losses import Objective
 from ..models import Network, Recipe, find_recipe, save_checkpoint
 from ..models.checkpoint import load_weights, read_tensors, write_tensors
@@ -26,7 +28,6 @@ from .dataset import Splits, load_splits
 from .feeds import batch_and_patch
 from .learner import Learner, learning_rate
 from .logs import Logs
-from .ranks import Ranks, joined
 from .replay import Replay
 from .run_folder import RunFolder
 from .validation import Validator
@@ -68,8 +69,8 @@ def train(
         if device.type == "cuda":
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(tuned_convolutions())
-        ranks = stack.enter_context(joined(device))
-        model = _initial_model(resolved, start)
+        ranks = stack.enter_context(joined_ranks("nccl" if device.type == "cuda" else "gloo"))
+        model, fresh = _initial_model(resolved, start)
         objective = Objective(config.losses)
         for node in objective.nodes:
             model.node(node)  # a misspelt name is refused before anything is read or written
@@ -83,19 +84,29 @@ def train(
         if ranks.rank == 0:
             stack.enter_context(folder.claimed(resolved, overrides, start, splits.digest()))
             training.logs = stack.enter_context(closing(Logs(folder.path, training.step)))
+            if progress:
+                print(splits.summary(), file=sys.stderr)
+                if fresh:
+                    print(f"{start} lacks these nodes, which start fresh: {', '.join(fresh)}", file=sys.stderr)
         training.run(show=progress and ranks.rank == 0)
     return training.validated
 
 
-def _initial_model(recipe: Recipe, start: Path | None) -> Network:
+def _initial_model(recipe: Recipe, start: Path | None) -> tuple[Network, list[str]]:
+    """Also the nodes that have weights, but none in `start`."""
     torch.manual_seed(recipe.train.seed)
     model: Any = build_network(recipe)
+    fresh = []
     if start is not None:
         tensors, header = read_tensors(start)
         model = reparameterize(model) if header.get("folded") else model
         stored = {name.partition(".")[0] for name in tensors}
-        fresh = {name: tensor for name, tensor in model.state_dict().items() if name.partition(".")[0] not in stored}
-        load_weights(model, fresh | tensors)
+        for step in model.steps:
+            own = model.node(step.name).state_dict(prefix=f"{step.attribute}.")
+            if own and step.attribute not in stored:
+                fresh.append(step.name)
+                tensors |= own
+        load_weights(model, tensors)
     elif recipe.train.init_std is not None:
         for name, weight in model.named_parameters():
             if weight.ndim > 1:
@@ -104,7 +115,7 @@ def _initial_model(recipe: Recipe, start: Path | None) -> Network:
                 nn.init.zeros_(weight)
     for block in model.upstream(recipe.train.freeze):
         block.requires_grad_(False)
-    return model
+    return model, fresh
 
 
 class Training:

@@ -9,6 +9,7 @@ from einops import rearrange
 from torch import Tensor
 
 from .. import metrics
+from ..common.ranks import Ranks
 from ..data import Sample
 from ..data.scenes import READERS
 from ..kernels.ssim.reference import WINDOW
@@ -16,7 +17,6 @@ from ..losses import Objective
 from ..models import Network
 from ..models.schema import Synthetic
 from .dataset import as_batch, read_sample
-from .ranks import Ranks
 from .synthetic import Darkroom
 
 # Of a larger photo only the middle is scored, which bounds the time and memory of validating.

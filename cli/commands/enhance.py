@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,9 +47,9 @@ def command(
     plugin: Plugins = None,
 ) -> None:
     """Brighten photos, videos or whole folders. Run it again to finish an interrupted job."""
+    from ...common.ranks import joined_ranks
     from ...inference.jobs import Options, remove_leftovers, run_tasks
     from ...inference.plan import make_plan
-    from ...inference.ranks import joined_ranks
 
     check_strength(strength)
     if report:
@@ -61,7 +62,7 @@ def command(
 
             return Enhancer(model, strength, device, tile)
 
-    with joined_ranks() as ranks:
+    with joined_ranks(timeout=timedelta(days=7)) as ranks:  # one rank may get a much longer video than another
         ours = ranks.share(plan.tasks)
         remove_leftovers(ours)
         tasks = [task for task in ours if overwrite or not os.path.isfile(task.target)]  # noqa: PTH113 (never raises)

@@ -17,7 +17,8 @@ def make_video(path, times=FILM, size=(64, 48), pixels="yuv420p", codec="libx264
         file.metadata["title"] = "night"
         options = {"x265-params": "log-level=none"} if codec == "libx265" else {"qp": "4"}
         video = file.add_stream(codec, Fraction(24000, 1001), options)
-        video.width, video.height, video.pix_fmt = *size, pixels
+        encoder = video.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *size, pixels
         if codec != "mpeg4":
             video.codec_context.time_base = video.time_base = Fraction(1, 24000)
         for name, value in colour.items():

@@ -73,3 +73,11 @@ def test_refusals(saved, spoil, message):
 def test_pretrained_never_gives_random_weights(name, message):
     with pytest.raises(LowlightError, match=message):
         create_model(name, pretrained=True)
+
+
+def test_a_run_folder_or_an_export_is_named_for_what_it_is(tmp_path):
+    (tmp_path / "best.safetensors").touch()
+    with pytest.raises(LowlightError, match=r"training run; .*best\.safetensors"):
+        create_model(tmp_path, pretrained=True)
+    with pytest.raises(LowlightError, match="exported model"):
+        create_model(tmp_path / "lumen.onnx")

@@ -16,12 +16,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import lowlight
 from lowlight import LowlightError
 from lowlight.common.devices import tuned_convolutions
+from lowlight.common.ranks import Ranks
 from lowlight.losses import Objective
 from lowlight.models import load_recipe
 from lowlight.models.network import build_network
 from lowlight.training import train
 from lowlight.training.learner import Learner, learning_rate
-from lowlight.training.ranks import Ranks
 from lowlight.training.synthetic import Darkroom
 from lowlight.training.trainer import Training
 
@@ -142,6 +142,14 @@ def test_fine_tunes(fit):
     still = ("train.steps=1", "train.optimizer.lr=1e-9", "train.seed=3")
     assert_same_weights(first, fit(*still, start_from=first / "last.safetensors"), atol=1e-6)
     assert_same_weights(first, fit(*still, run="again", recipe=first / "last.safetensors"), atol=1e-6)
+
+
+def test_says_what_it_trains_on_and_what_starts_fresh(fit, tiny_recipe, scenes, tmp_path, capsys):
+    first = fit("train.steps=1", run="first") / "last.safetensors"
+    train(tiny_recipe, scenes, tmp_path / "run", ["train.steps=1", "nodes.polish={block: conv}"], start_from=first)
+    said = capsys.readouterr().err
+    assert "training on 7 pairs; validating on 3 (held_out)" in said
+    assert "start fresh: polish\n" in said
 
 
 def test_grows_a_model_around_frozen_nodes(fit):

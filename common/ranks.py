@@ -1,10 +1,13 @@
-"""One job shared among the processes that torchrun starts."""
+"""One job shared among the processes that torchrun starts. It imports torch only if there are several."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Item = TypeVar("Item")
 
@@ -26,17 +29,28 @@ class Ranks(NamedTuple):
         dist.all_gather_object(parts, items)
         return [item for part in parts for item in part]
 
+    def total(self, tensor: "Tensor") -> "Tensor":
+        """`tensor`, summed in place over all ranks."""
+        if self.size > 1:
+            import torch.distributed as dist
+
+            dist.all_reduce(tensor)
+        return tensor
+
 
 @contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def joined_ranks(backend: str = "gloo", timeout: timedelta | None = None) -> Iterator[Ranks]:
     # RANK and WORLD_SIZE alone prove nothing: clusters set them for every program on a node.
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         yield Ranks()
         return
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", timeout=timedelta(days=7))  # one rank may get a much longer video than another
+    ours = not dist.is_initialized()
+    if ours:
+        dist.init_process_group(backend, timeout=timeout)
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size())
     finally:
-        dist.destroy_process_group()
+        if ours:
+            dist.destroy_process_group()
