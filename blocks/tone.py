@@ -26,37 +26,46 @@ def shoulder(x: Tensor, gain: Tensor, knee: Tensor) -> Tensor:
 
 
 def expose(
-    image: Tensor, lift: Tensor, gain: Tensor, latitude: Tensor, knee: Tensor, curve: Tensor, local: Tensor | None
+    image: Tensor,
+    lift: Tensor,
+    gain: Tensor,
+    latitude: Tensor,
+    knee: Tensor,
+    saturation: Tensor,
+    curve: Tensor,
+    local: Tensor | None,
 ) -> Tensor:
     """The work on pixels. csrc/cpu/layers/tone.h does the same in one pass, so a change here belongs there too."""
     lifted = torch.lerp(image, torch.ones_like(lift), lift)
     if local is not None:
         gain = gain * torch.exp(latitude * torch.tanh(local))
     exposed = shoulder(lifted, gain, knee).clamp(min=-0.25)
-    return iterative_curve(exposed, curve.expand(-1, -1, *image.shape[2:])).to(image.dtype)
+    curved = iterative_curve(exposed, curve.expand(-1, -1, *image.shape[2:]))
+    chroma = curved - curved.mean(1, keepdim=True)
+    return torch.addcmul(curved, saturation * chroma, 1 - curved).to(image.dtype)
 
 
 @register_block("tone")
 class Tone(Block):
-    """Exposure, white balance, black level and contrast, for inputs (image, settings, overview[, local]).
+    """Exposure, white balance, black level, contrast and saturation, for inputs (image, settings, overview[, local]).
 
     With C image channels, the 1x1 `settings` hold: a correction to the log gain that takes the overview's mean to
-    mid grey; the shoulder's knee; C colour gains; C black levels; then C values for each step of the luminance
-    curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with the gain, so a
-    photo that needs no gain is left alone. White stays white.
+    mid grey; the shoulder's knee; C colour gains; C black levels; C saturations; then C values for each step of the
+    luminance curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with the
+    gain, so a photo that needs no gain is left alone. White stays white.
     """
 
     def __init__(self, in_channels: Sequence[int]) -> None:
         if len(in_channels) not in (3, 4) or any(local != 1 for local in in_channels[3:]):
             raise LowlightError("takes an image, settings, an overview and, optionally, a map of one channel")
         image, settings = in_channels[:2]
-        if settings < 2 + 3 * image or (settings - 2) % image:
-            raise LowlightError(f"settings need 2 + {image} * (2 + curve steps) channels, not {settings}")
+        if settings < 2 + 4 * image or (settings - 2) % image:
+            raise LowlightError(f"settings need 2 + {image} * (3 + curve steps) channels, not {settings}")
         super().__init__(image, reach=0)
-        self.sections = [1, 1, image, image, settings - 2 - 2 * image]
+        self.sections = [1, 1, image, image, image, settings - 2 - 3 * image]
 
     def forward(self, image: Tensor, settings: Tensor, overview: Tensor, local: Tensor | None = None) -> Tensor:
-        exposure, knee, colour, black, curve = settings.to(image.dtype).split(self.sections, 1)
+        exposure, knee, colour, black, saturation, curve = settings.to(image.dtype).split(self.sections, 1)
         mean = overview.clamp(min=0).mean((1, 2, 3), keepdim=True) + FLOOR
         log_gain = F.softplus(12 * (exposure + torch.log(MID_GREY / mean))) / 12
         fade = torch.tanh(log_gain)
@@ -66,6 +75,6 @@ class Tone(Block):
         overshoot = F.relu(log_gain.detach().exp() * overview - 1).mean((1, 2, 3), keepdim=True)
         firmness = 1 / (1 + (overshoot / TOLERATED_OVERSHOOT) ** 2)
         knee, curve = 0.95 * firmness * torch.sigmoid(knee + 2), firmness * fade * torch.tanh(curve)
-        terms = (image, lift, gain, 0.5 * log_gain, knee, curve, local)
+        terms = (image, lift, gain, 0.5 * log_gain, knee, fade * torch.tanh(saturation), curve, local)
         fused = expose_in_one_pass(*terms)
         return expose(*terms) if fused is None else fused

@@ -56,13 +56,17 @@ class Answering(Source):
 
     def __init__(self, answers: Sequence[Answer] = ()) -> None:
         self.answers = list(answers)
+        self.input: Tensor | None = None
         self._asked = 0
         self._last: int | None = None
 
     def run(self, model: nn.Module, x: Tensor) -> Tensor:
-        self._asked = 0
-        with statistics_from(self):
-            return model(x)
+        self._asked, self.input = 0, x
+        try:
+            with statistics_from(self):
+                return model(x)
+        finally:
+            self.input = None
 
     def run_until(self, model: nn.Module, x: Tensor, questions: int) -> None:
         """Run only as much of the model as it takes to see its first `questions` questions."""

@@ -21,7 +21,7 @@ LOOP_SAMPLES = 1 << 18
 class Span(NamedTuple):
     """A tile along one axis: it runs on `start:stop` and answers for `first:last`, of an image `length` long.
 
-    All five count the padding that the model adds to the image.
+    All five count the padding that the model adds to the image, which is `padding` long.
     """
 
     start: int
@@ -29,6 +29,7 @@ class Span(NamedTuple):
     last: int
     stop: int
     length: int
+    padding: int = 0
 
     @property
     def window(self) -> slice:
@@ -42,6 +43,9 @@ class Span(NamedTuple):
     def inner(self) -> slice:
         """The core, counted from the window's start."""
         return slice(self.first - self.start, self.last - self.start)
+
+    def unpadded(self) -> "Span":
+        return Span(*(min(position, self.length - self.padding) for position in self[:5]))
 
     def resized(self, size: int) -> "Span":
         """The same span on a layer where the window is `size` long."""
@@ -85,13 +89,14 @@ def cut(height: int, width: int, side: int, margin: int, multiple: int) -> list[
 
 
 def _spans(length: int, side: int, margin: int, multiple: int) -> list[Span]:
-    length = round_up(length, multiple)
+    padding = -length % multiple
+    length += padding
     # The tiles at the two ends need a margin on one side only, so their cores are longer.
     between = length - 2 * margin
     count = max(1, math.ceil(between / max(side - 2 * margin, multiple)))
     cuts = [margin + round_up(between * index // count, multiple) for index in range(1, count)]
     return [
-        Span(max(0, first - margin), first, last, min(length, last + margin), length)
+        Span(max(0, first - margin), first, last, min(length, last + margin), length, padding)
         for first, last in pairwise(sorted({0, *cuts, length}))
     ]
 
@@ -124,7 +129,11 @@ class Gathering(InTile):
         if index >= self._known:
             if index not in self._totals:
                 self._totals[index] = _total_for(question)
-            self._totals[index].add(question, self.tile.on(question.x))  # type: ignore[arg-type]
+            if question.x is self.input and isinstance(question, OverviewQuestion):
+                tile = Tile(*(span.unpadded() for span in self.tile))
+            else:
+                tile = self.tile.on(question.x)
+            self._totals[index].add(question, tile)  # type: ignore[arg-type]
         return super().answer(index, question)
 
     def gathered(self) -> list[Answer]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..blocks import Conv
 from ..blocks.base import fuses
+from ..blocks.overview import Overview
 from ..blocks.registry import build_block
 from ..common.errors import LowlightError, unknown
 from ..kernels import use_backend
@@ -77,8 +78,11 @@ class Network(nn.Module):
         if self.multiple > MAX_MULTIPLE:
             raise LowlightError(f"a recipe may shrink the image {MAX_MULTIPLE} times at most, not {self.multiple}")
         self.reach = None if reach is None else math.ceil(reach)
-        self._run_stages = StageRunner(self.steps, self.layouts, self.output)
         blocks = {step.name: getattr(self, step.attribute) for step in self.steps}
+        # An overview of the photo is taken before padding, which would shift it by a share that depends on the size.
+        self._early = [s for s in self.steps if isinstance(blocks[s.name], Overview) and s.sources == (INPUT,)]
+        self._later = [step for step in self.steps if step not in self._early]
+        self._run_stages = StageRunner(self._later, self.layouts, self.output)
         for step in self.steps:
             for source in step.sources if getattr(blocks[step.name], "reads_planes", False) else ():
                 if isinstance(maker := blocks.get(source), Conv):
@@ -114,11 +118,12 @@ class Network(nn.Module):
                 raise LowlightError(unknown("node", name, self.names))
         kept = {self.names[name] for name in names}
         height, width = x.shape[2:]
-        values = {INPUT: self._padded(laid_out(x, planar=True))}
+        values = {step.name: run_step(self._modules, step, [x]) for step in self._early}
+        values[INPUT] = self._padded(laid_out(x, planar=True))
         if not kept and fuses(self, x):
             self._run_stages(self._modules, values)
         else:
-            run_steps(self._modules, self.steps, values, kept)
+            run_steps(self._modules, self._later, values, kept)
         output = values[self.output]
         if self.multiple > 1:
             output = output.narrow(2, 0, height).narrow(3, 0, width)

@@ -34,9 +34,8 @@ nodes:
 
 train:
   steps: 12000
-  batch: 16
-  patch: 128
-  finish: {share: 0.2, batch: 4, patch: [400, 600]}
+  batch: 4
+  patch: [400, 600]
   losses:
     ssim: 1.0
     l1: 1.0

@@ -5,7 +5,6 @@ train:
   steps: 4220  # 150 epochs of 450 images
   batch: 16
   patch: 96
-  finish: null
   losses:
     l1: null
     ssim: 1.0

@@ -27,9 +27,8 @@ nodes:
 
 train:
   steps: 16000
-  batch: 8
-  patch: 192
-  finish: {share: 0.25, batch: 4, patch: [400, 600]}
+  batch: 4
+  patch: [400, 600]
   losses:
     l1: 1.0
     ssim: 0.3

@@ -5,7 +5,6 @@ train:
   steps: 55400  # 40 epochs of 1,385 images
   batch: 1
   patch: 256
-  finish: null
   losses: {ssim: null}  # the paper's five; it gives no weights
   optimizer: {lr: 1e-4, betas: [0.9, 0.999]}
   schedule: {shape: constant, warmup: 0.0}

@@ -15,6 +15,8 @@ from ..models.schema import Augment, Patch
 from .dataset import read_sample
 
 DRAWS = 7
+# If whole crops were always the same pixels, a model would learn them by heart and be upset by a slight shift.
+WHOLE_SLACK = 0.2
 
 
 class PhotoPool:
@@ -42,8 +44,8 @@ class PhotoPool:
         height, width = self.sizes[chosen].T[:, :, None]
         turned = (turn < 0.5) & augment.rotate
         # A wide crop skips rows and columns: it sees up to the whole photo, and its noise is not averaged away.
-        zoom = np.where(wide < augment.wide, np.sqrt(zoom), 0)
-        zoom = np.where(wide >= 1 - augment.whole, 1, zoom)
+        nearly_whole = 1 - WHOLE_SLACK * zoom
+        zoom = np.select([wide >= 1 - augment.whole, wide < augment.wide], [nearly_whole, np.sqrt(zoom)])
         if augment.crop == "centre":
             top = left = np.full_like(top, 0.5)
         rows = _line(patch[0], np.where(turned, width, height), zoom, top, (upend < 0.5) & augment.rotate)

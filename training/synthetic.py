@@ -97,8 +97,8 @@ def _finished(photos: Tensor, config: Synthetic, dice: _Dice, changed: Tensor, f
     photos = torch.lerp(photos, photos.mean((2, 3), keepdim=True), dice.chance(0.03) * dice.between(0.85, 1))
 
     mean = photos.mean((1, 2, 3), keepdim=True).clamp(0.05, 0.95)
-    level = dice.between(config.level - 0.04, config.level + 0.04) - 0.06 * flat
-    wanted = torch.lerp(mean, level, dice.between(0.4, 0.8)).clamp(min=0.33)
+    level = dice.between(config.level - 0.04, config.level + 0.04) - 0.1 * flat
+    wanted = torch.lerp(mean, level, dice.between(0.6, 0.9)).clamp(min=0.33)
     wanted = torch.lerp(torch.maximum(mean, 0.3 + dice.scaled(0.06, 0.4)), wanted, changed)
     return shoulder(photos, torch.logit(wanted).sub(torch.logit(mean)).mul(1.25).exp(), torch.zeros_like(mean))
 

@@ -9,7 +9,7 @@ from PIL import Image
 from skimage import data
 
 import lowlight
-from lowlight.blocks.statistics import Recorder, statistics_from
+from lowlight.blocks.statistics import MEASURED, Recorder, statistics_from
 from lowlight.kernels import Trace
 from lowlight.metrics import psnr
 from lowlight.models import load_recipe
@@ -83,6 +83,13 @@ def test_exposure_does_not_depend_on_size(photo, stops):
     dark = dimmed(photo(), stops)
     half = torch.nn.functional.avg_pool2d(dark, 2)
     assert abs(lowlight.enhance(dark).mean() - lowlight.enhance(half).mean()) * 255 < 2
+
+
+@torch.no_grad()
+def test_the_overview_leaves_out_the_padding():
+    dark = dimmed(data.chelsea()[:97, :145], 3)
+    _, nodes = lowlight.create_model("lumen").trace(dark, ["view"])
+    torch.testing.assert_close(nodes["view"], MEASURED.overview(dark, 48))
 
 
 @torch.no_grad()

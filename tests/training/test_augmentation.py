@@ -53,7 +53,9 @@ def test_wide_crops_and_small_photos(tmp_path):
     ramp = np.broadcast_to(np.arange(100, dtype=np.uint8)[None, :, None], (3, 100, 3)).copy()
     assert {np.ptp(crop) for crop in crops(tmp_path, ramp, (8, 8))} == {7}
     assert max(np.ptp(crop) for crop in crops(tmp_path, ramp, (8, 8), wide=1.0)) > 80
-    assert {np.ptp(crop) for crop in crops(tmp_path, ramp, (8, 8), whole=0.5)} == {7, 87}
+    spans = {np.ptp(crop) for crop in crops(tmp_path, ramp, (8, 8), whole=0.5)} - {7}
+    assert len(spans) > 5
+    assert min(spans) >= 70
 
 
 def test_jpeg_is_close_to_libjpeg(photos):

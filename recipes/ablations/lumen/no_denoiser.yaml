@@ -10,11 +10,9 @@ nodes:
   down8: null
   context: null
   eighth: null
-  up4: null
   join4: null
   decode4: null
   narrow: null
-  up2: null
   join2: null
   decode2: null
   detail: null

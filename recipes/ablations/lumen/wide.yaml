@@ -1,4 +1,4 @@
-description: lumen with a denoiser of about half the width
+description: lumen with the wider denoiser of lumen_lol
 extends: lumen
 
-params: {fine: 16, coarse: 24}
+params: {fine: 32, coarse: 48}

@@ -17,7 +17,7 @@ LOWLIGHT_INLINE Vec square_root(Vec x) {
 #endif
 }
 
-// `settings` is (N, 4 + curve steps, C, 1): lift, gain, latitude, knee, then the curve.
+// `settings` is (N, 5 + curve steps, C, 1): lift, gain, latitude, knee, saturation, then the curve.
 inline void tone(int threads, View image, std::optional<View> local, View settings, View out) {
   const Runs runs(image.w, image.c + 1);
   runs.for_each(threads, image, image.c + 1, [&](float* variation, int64_t n, int64_t y, int64_t left, int64_t count) {
@@ -38,9 +38,18 @@ inline void tone(int threads, View image, std::optional<View> local, View settin
         store(plane + i,
               at_least(gained / (half_b + square_root(at_least(half_b * half_b - gained * knee, 1e-8f))), -0.25f));
       }
-      for (int64_t step = 4; step < settings.c; ++step) {
+      for (int64_t step = 5; step < settings.c; ++step) {
         const Vec a = broadcast(setting.data[step * setting.channel]);
         for (int64_t i = 0; i < count; i += kLanes) store(plane + i, curve_step(load(plane + i), a));
+      }
+    }
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vec grey{};
+      for (int64_t c = 0; c < image.c; ++c) grey += load(planes.data + c * runs.pitch + i) * (1.0f / image.c);
+      for (int64_t c = 0; c < image.c; ++c) {
+        float* const at = planes.data + c * runs.pitch + i;
+        const Vec y = load(at);
+        store(at, y + *run_at(settings, n, 4, c, 0).data * (y - grey) * (1.0f - y));
       }
     }
     copy_run(planes, run_at(out, n, 0, y, left), image.c, count);
