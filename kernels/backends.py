@@ -21,7 +21,7 @@ OPS = ("curve", "norm_affine", "plane_statistics", "ssim")
 # What a request may run on, best first. Past the end lies the reference.
 _CANDIDATES = {
     ("auto", "cpu"): ("cpu",),
-    ("auto", "cuda"): ("cuda", "triton"),
+    ("auto", "cuda"): ("triton", "cuda"),
     ("cpu", "cpu"): ("cpu",),
     ("triton", "cpu"): ("triton",),
     ("triton", "cuda"): ("triton",),
@@ -133,9 +133,6 @@ def _module(op: str, backend: str) -> ModuleType:
     return import_module(f".{op}.{backend}", __package__)
 
 
-def implementation(op: str, request: str, x: Tensor, steps: int = 1) -> ModuleType:
+def implementation(op: str, request: str, x: Tensor) -> ModuleType:
     """The backend module for a request. A backward pass asks with its forward's arguments, so it gets the same one."""
-    best, *others = candidates(op, request, x.device.type)
-    if request == "auto" and others and not _module(op, best).preferred(x, steps):
-        best = others[0]
-    return _module(op, best)
+    return _module(op, candidates(op, request, x.device.type)[0])

@@ -22,7 +22,7 @@ def command() -> None:
     devices = ["cpu", "cuda"] if gpus else ["cpu"]
     print_table(
         ["op", *(f"on {device}" for device in devices)],
-        [[op, *(_choice(candidates(op, "auto", device)) for device in devices)] for op in OPS],
+        [[op, *((*candidates(op, "auto", device), "reference")[0] for device in devices)] for op in OPS],
     )
 
 
@@ -42,7 +42,3 @@ def _describe(backend: str) -> str:
 
     threads = torch.get_num_threads() if extension.cpu.threaded else "1 (built without OpenMP)"
     return f"the native extension, {extension.cpu.instruction_set()} instructions, threads: {threads}"
-
-
-def _choice(backends: tuple[str, ...]) -> str:
-    return " where measured faster, else ".join(backends) or "reference"

@@ -13,10 +13,6 @@ ELEMENTS = 4  # for each thread
 _STAGE_BYTES = 48 * 1024
 
 
-def preferred(x: Tensor, steps: int) -> bool:
-    return False
-
-
 def forward(image: Tensor, params: Tensor, out: Tensor) -> None:
     image, params = with_even_rows(image, params)
     cuda.curve_forward(stream(out), *_plan(image, params), view(image), view(params), view(out))

@@ -29,16 +29,12 @@ def iterative_curve(image: Tensor, params: Tensor) -> Tensor:
     return _forward(image, params, request) if request else reference.iterative_curve(image, params)
 
 
-def _backend(request: str, image: Tensor, params: Tensor) -> Any:
-    return implementation("curve", request, image, params.shape[1] // image.shape[1])
-
-
 def _new_output(image: Tensor, params: Tensor, request: str) -> Tensor:
     return new_map(image)
 
 
 def _fill_output(out: Tensor, image: Tensor, params: Tensor, request: str) -> None:
-    _backend(request, image, params).forward(image, params, out)
+    implementation("curve", request, image).forward(image, params, out)
 
 
 def _new_gradients(grad: Tensor, image: Tensor, params: Tensor, request: str) -> tuple[Tensor, Tensor]:
@@ -46,7 +42,7 @@ def _new_gradients(grad: Tensor, image: Tensor, params: Tensor, request: str) ->
 
 
 def _fill_gradients(gradients: tuple[Tensor, ...], grad: Tensor, image: Tensor, params: Tensor, request: str) -> None:
-    _backend(request, image, params).backward(grad, image, params, *gradients)
+    implementation("curve", request, image).backward(grad, image, params, *gradients)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

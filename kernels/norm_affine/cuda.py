@@ -46,10 +46,6 @@ class Teams(NamedTuple):
     resident: int  # elements that each thread keeps on chip; 0 if the planes do not fit
 
 
-def preferred(x: Tensor, steps: int) -> bool:
-    return False
-
-
 def forward(
     x: Tensor,
     alpha: Tensor,

@@ -99,7 +99,7 @@ def _fill_trace(
 ) -> None:
     weight, bias, threshold, patience, request = others
     stop = None if weight is None else Stop(weight, bias, threshold, patience)
-    implementation("norm_affine", request, x, steps).forward(x, alpha, beta, steps, eps, stop, *trace)
+    implementation("norm_affine", request, x).forward(x, alpha, beta, steps, eps, stop, *trace)
 
 
 def _new_replay(
@@ -110,7 +110,7 @@ def _new_replay(
 
 def _fill_replay(out: Tensor, x: Tensor, *others: Any) -> None:
     alpha, beta, mean, var, depth, eps, request = others
-    implementation("norm_affine", request, x, mean.shape[1]).replay(x, alpha, beta, mean, var, depth, eps, out)
+    implementation("norm_affine", request, x).replay(x, alpha, beta, mean, var, depth, eps, out)
 
 
 def _new_gradients(
@@ -129,7 +129,7 @@ def _new_gradients(
 
 def _fill_gradients(gradients: tuple[Tensor, ...], grad: Tensor, x: Tensor, *others: Any) -> None:
     alpha, beta, mean, var, depth, eps, request = others
-    backend = implementation("norm_affine", request, x, mean.shape[1])
+    backend = implementation("norm_affine", request, x)
     backend.backward(grad, x, alpha, beta, mean, var, depth, eps, *gradients)
 
 

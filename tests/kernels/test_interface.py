@@ -113,16 +113,11 @@ def test_use_backend_nests_and_survives_an_error(plain_target):
     assert backends.fused_request("curve", x) == plain_target.backend
 
 
-@pytest.mark.parametrize(
-    ("asked", "measured_faster", "expected"),
-    [("auto", True, "cuda"), ("auto", False, "triton"), ("cuda", False, "cuda")],
-)
-def test_cuda_is_chosen_only_where_measured_faster(monkeypatch, asked, measured_faster, expected):
-    monkeypatch.setattr(backends, "candidates", lambda *_: ("cuda", "triton"))
-    monkeypatch.setattr(
-        backends, "_module", lambda _, name: SimpleNamespace(name=name, preferred=lambda *_: measured_faster)
-    )
-    assert backends.implementation("curve", asked, X).name == expected
+def test_triton_comes_before_cuda_unless_that_is_named(fresh_choices, monkeypatch):
+    monkeypatch.setattr(backends, "why_unavailable", lambda backend: None)
+    assert backends.candidates("curve", "auto", "cuda") == ("triton", "cuda")
+    assert backends.candidates("curve", "cuda", "cuda") == ("cuda", "triton")
+    assert backends.candidates("ssim", "cuda", "cuda") == ("triton",)
 
 
 def doctor_rows():
