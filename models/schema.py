@@ -57,6 +57,7 @@ class Synthetic(Strict):
     unchanged: Share = 0.15
     uneven: Share = 0.25
     lamps: Share = 0.25
+    spotlit: Share = 0.0
     flat: Share = 0.3
     colour: Share = 0.3
     grey: Share = 0.04

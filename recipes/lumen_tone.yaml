@@ -46,6 +46,15 @@ train:
     wide: 1.0
     exposure: 0.2
     synthetic:
-      {share: 0.65, stops: [1.3, 7.5], level: 0.49, unchanged: 0.18, flat: 0.25, uneven: 0.2, colour: 0.2, noise: 0.15, jpeg: 0.0}
+      share: 0.65
+      stops: [1.3, 7.5]
+      level: 0.49
+      unchanged: 0.18
+      flat: 0.25
+      uneven: 0.2
+      spotlit: 0.3
+      colour: 0.2
+      noise: 0.15
+      jpeg: 0.0
   clip: 0.5
   save_every: 2000

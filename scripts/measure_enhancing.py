@@ -1,10 +1,12 @@
 #!/usr/bin/env python
-"""Measures `lowlight enhance`.
+"""Measures what users call.
 
 measure_enhancing.py sizes MODEL PHOTO MEGAPIXELS...   time and peak memory, on PHOTO repeated to each size
 measure_enhancing.py tiles MODEL PHOTO...              tiled against whole
 measure_enhancing.py folder MODEL PHOTO                200 JPEGs, against what the model and the codecs allow
 measure_enhancing.py start MODEL PHOTO                 one 600x400 photo, against `import torch`
+measure_enhancing.py calls MODEL PHOTO NxHxW...        model(x) and lowlight.enhance: first call, and steady state
+measure_enhancing.py commands MODEL PHOTO              enhance, eval, train and export, start to finish
 """
 
 import os
@@ -12,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -20,25 +23,20 @@ import numpy as np
 
 from lowlight.media.photos import read_rgb, write_rgb
 
+LARGEST_WHOLE = 1920 * 1080  # beyond this, the papers' models need tiles
+
 
 def sized(photo: str, height: int, width: int) -> np.ndarray:
     pixels = read_rgb(photo)[:height, :width]
     return np.pad(pixels, ((0, height - pixels.shape[0]), (0, width - pixels.shape[1]), (0, 0)), "symmetric")
 
 
+def lowlight(*arguments: object) -> list[str]:
+    return [sys.executable, "-m", "lowlight", *map(str, arguments)]
+
+
 def command(model: str, source: Path, target: Path) -> list[str]:
-    return [
-        sys.executable,
-        "-m",
-        "lowlight",
-        "enhance",
-        str(source),
-        "-o",
-        str(target),
-        "--overwrite",
-        "--model",
-        model,
-    ]
+    return lowlight("enhance", source, "-o", target, "--overwrite", "--model", model)
 
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
@@ -100,5 +98,42 @@ def start(scratch: Path, model: str, photo: str) -> None:
     print(f"{ours:.2f} s, {ours / baseline:.2f} times import torch")
 
 
+def calls(scratch: Path, model: str, photo: str, *shapes: str) -> None:
+    import torch
+
+    from lowlight import create_model, enhance, reparameterize
+
+    network = torch.inference_mode()(reparameterize(create_model(model, pretrained=True)).forward)
+    for shape in shapes:
+        count, height, width = map(int, shape.split("x"))
+        pixels = np.stack([sized(photo, height, width)] * count)
+        contenders = {"enhance": (enhance, pixels, model)}
+        if height * width <= LARGEST_WHOLE or model.startswith("lumen"):
+            contenders["model"] = (network, torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous() / 255)
+        for name, call in contenders.items():
+            first = seconds(*call)
+            steady = [seconds(*call) for _ in range(min(25, int(3 / first)))]
+            later = f", then {median(steady) * 1e3:.1f}" if steady else ""
+            print(f"{shape} {name}: {first * 1e3:.1f} ms{later}")
+
+
+def commands(scratch: Path, model: str, photo: str) -> None:
+    pixels, data = sized(photo, 400, 600), scratch / "data"
+    for number in range(16):
+        high = np.roll(pixels, 37 * number, 1)
+        write_rgb(data / f"high/{number}.png", high)
+        write_rgb(data / f"low/{number}.png", high // 6)
+    short = ["steps=20", "batch=2", "patch=96", "augment.synthetic=null", "losses.perceptual=0", "validation=0"]
+    for arguments in (
+        ("enhance", data / "low", "-o", scratch / "out", "--model", model),
+        ("eval", model, "--data", data),
+        ("train", model, "--data", data, "-o", scratch / "run", *(f"train.{setting}" for setting in short)),
+        ("export", model, "-o", scratch / "model.onnx"),
+    ):
+        run = partial(subprocess.run, lowlight(*arguments), check=True, capture_output=True)
+        print(f"{arguments[0]}: {seconds(run):.1f} s")
+
+
 with TemporaryDirectory() as scratch:
-    {"sizes": sizes, "tiles": tiles, "folder": folder, "start": start}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+    measures = {measure.__name__: measure for measure in (sizes, tiles, folder, start, calls, commands)}
+    measures[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -69,6 +69,9 @@ class Darkroom(nn.Module):
         # A flat rendering is what a raw converter gives, and such photos are seldom very dark.
         darkest = torch.lerp(dice.between(0, 1), dice.between(0.1, 0.5), flat)
         stops = config.stops[0] + (config.stops[1] - config.stops[0]) * darkest
+        if config.spotlit:
+            spotlit = changed * (1 - night) * (1 - flat) * dice.chance(config.spotlit)
+            reference, stops = _spotlit(reference, stops, dice, spotlit)
         exposure = 2 ** (-stops * _unevenness(reference, dice, dice.chance(config.uneven) * (1 - flat), night))
         cast = torch.exp(dice.chance(config.colour) * dice.between(-0.15, 0.15, 3))
         light = to_linear(_flattened(reference, dice, flat)) * exposure * cast
@@ -109,6 +112,13 @@ def _flattened(photos: Tensor, dice: _Dice, flat: Tensor) -> Tensor:
     photos = torch.lerp(photos, s_curve, -flat * dice.between(0, 0.9))
     photos = torch.lerp(photos, torch.ones_like(photos), flat * dice.between(0.04, 0.22))
     return torch.lerp(photos, luma(photos), flat * dice.between(0, 0.2))
+
+
+def _spotlit(photos: Tensor, stops: Tensor, dice: _Dice, spotlit: Tensor) -> tuple[Tensor, Tensor]:
+    """A subject that has its own light, as from a flash, in a surround that is dark even in the reference."""
+    surround = torch.sigmoid((dice.between(0.2, 0.9) - dice.field(5)) * dice.scaled(4, 30))
+    photos = photos * torch.exp(-spotlit * surround * dice.between(0.6, 2.6))
+    return photos, torch.lerp(stops, torch.lerp(dice.between(0, 1.5), stops.clamp(max=4), surround), spotlit)
 
 
 def _unevenness(photos: Tensor, dice: _Dice, uneven: Tensor, night: Tensor) -> Tensor:
