@@ -1,4 +1,4 @@
-description: lumen without its denoiser, and the first stage of its training
+description: lumen without its denoiser, which can be trained first
 
 params:
   scene: 64
