@@ -13,12 +13,13 @@ def noisy(scene, rng):
 @pytest.mark.parametrize("name", [None, *shipped_weights()])
 def test_a_blinking_lamp_does_not_pump_and_a_cut_adapts_at_once(name, gain_model, dark):
     enhancer, rng = Enhancer(name or gain_model), np.random.default_rng(0)
-    stream, scene, background = Stream(enhancer), dark[::8, ::5], []
+    # Large enough that the frames' own noise does not move the background's mean by a level.
+    stream, scene, background = Stream(enhancer), dark[::4, ::3], []
     for index in range(60):
         frame = noisy(scene, rng)
         if index // 3 % 2:
-            frame[4:14, 4:14] = 255
-        background.append(stream(frame)[32:, 48:].mean())
+            frame[8:28, 8:25] = 255
+        background.append(stream(frame)[64:, 80:].mean())
     assert np.abs(np.diff(background)).max() < 1
 
     after_cut = noisy(scene[::-1] * 4.0, rng)
