@@ -1,7 +1,8 @@
 from torch import Tensor
 
+from ..common.errors import LowlightError
 from ..kernels.layers import retouch
-from .base import Block, same_channels
+from .base import Block, positive, same_channels
 from .registry import register_block
 
 
@@ -9,13 +10,19 @@ from .registry import register_block
 class Retouch(Block):
     """base + correction * (1 - photo), for inputs (base, correction, photo): a residual that leaves white alone.
 
-    It takes a pixel at most half way to white, so it clips nothing.
+    It takes a pixel at most half way to white, so it clips nothing. With a `factor`, the correction is that many
+    times smaller, and is pixel-shuffled on the way.
     """
 
     local = True
 
-    def __init__(self, in_channels: tuple[int, int, int]) -> None:
-        super().__init__(same_channels(in_channels), reach=0)
+    def __init__(self, in_channels: tuple[int, int, int], factor: int = 1) -> None:
+        positive(factor=factor)
+        base, correction, photo = in_channels
+        if correction != base * factor**2:
+            raise LowlightError(f"the correction needs {base * factor**2} channels, not {correction}")
+        super().__init__(same_channels((base, photo)), reach=factor if factor > 1 else 0)
+        self.factor = factor
 
     def forward(self, base: Tensor, correction: Tensor, photo: Tensor) -> Tensor:
-        return retouch(base, correction, photo)
+        return retouch(base, correction, photo, self.factor)

@@ -26,8 +26,7 @@ nodes:
   join2: {block: skip, from: [half, narrow]}
   decode2: {block: filter}
   detail: {block: conv, channels: 12, init_scale: 0.1}
-  correction: {block: pixel_shuffle}
-  output: {block: retouch, from: [toned, correction, input]}
+  output: {block: retouch, from: [toned, detail, input], factor: 2}
 
 train:
   steps: 20000

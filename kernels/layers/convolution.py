@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import onednn
 from .activations import ACTIVATIONS, FUSED, LEAKY_SLOPE
 from .bands import in_bands
 from .gate import eager_on_cpu
@@ -15,6 +16,8 @@ from .layout import laid_out
 from .merge import merge
 
 FEWEST_PIXELS = 64  # below this, choosing a kernel takes longer than PyTorch's own
+# Up to this many values, a dense convolution is over before oneDNN has set it up, and PyTorch's own is used.
+MOST_VALUES_FOR_PYTORCH = 20480
 # A library's vectors run along the output channels, and ours along the pixels. Ours win up to these sizes.
 THIN_OUTPUTS, THIN_GROUP_WEIGHTS, THIN_SIDE = 4, 1024, 7
 
@@ -48,9 +51,14 @@ def convolve(
         if torch.is_grad_enabled():
             return _Thin.apply(laid_out(x, planar=True), weight, bias, groups, activation)
         return thin(x, weight, bias, activation)
+    if not planar and x.numel() <= MOST_VALUES_FOR_PYTORCH:
+        return reference(laid_out(x, planar=False), weight, bias, stride, groups, activation)
+
+    fusable = not torch.is_grad_enabled() and activation in FUSED and onednn.is_enabled()
 
     def dense(band: Tensor) -> Tensor:
-        return _in_library(laid_out(band, planar=False), weight, bias, stride, groups, activation)
+        library = onednn.convolve if fusable else reference
+        return library(laid_out(band, planar=False), weight, bias, stride, groups, activation)
 
     height, width = x.shape[2:]
     if height % stride:
@@ -65,20 +73,6 @@ def _suits_kernels(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> bool
     fits = weight.ndim == 4 and x.shape[1] == weight.shape[1] * groups and bias.shape == weight.shape[:1]
     centred = fits and len(weight) % groups == 0 and weight.shape[2] % 2 == weight.shape[3] % 2 == 1
     return centred and x.shape[2] * x.shape[3] >= FEWEST_PIXELS
-
-
-def _in_library(x: Tensor, weight: Tensor, bias: Tensor, stride: int, groups: int, activation: str) -> Tensor:
-    if torch.is_grad_enabled() or activation not in FUSED[1:] or not _has_onednn():
-        return reference(x, weight, bias, stride, groups, activation)
-    # The op that torch.compile lowers to: oneDNN applies the activation before it stores.
-    padding, scalars = (weight.shape[2] // 2, weight.shape[3] // 2), [LEAKY_SLOPE] * (activation == "leaky_relu")
-    return torch.ops.mkldnn._convolution_pointwise.default(
-        x, weight, bias.contiguous(), padding, (stride, stride), (1, 1), groups, activation, scalars, ""
-    )
-
-
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def thin(x: Tensor, weight: Tensor, bias: Tensor, activation: str) -> Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .gate import inferring
-from .launch import allocate, launch
+from .launch import allocate, is_planar, launch
 from .layout import laid_out
 
 
@@ -23,6 +23,7 @@ def overview_in_one_pass(x: Tensor, size: int) -> Tensor | None:
 def spread_in_one_pass(grid: Tensor, size: Sequence[int]) -> Tensor | None:
     if not inferring(grid):
         return None
-    out = allocate(grid, (*grid.shape[:2], *size), planar=True)
-    launch("spread", grid, grid, out)
+    planar = is_planar(grid)
+    out = allocate(grid, (*grid.shape[:2], *size), planar)
+    launch("spread", grid, grid, planar, out)
     return out

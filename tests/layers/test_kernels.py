@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from lowlight.blocks import LGIFFB, Conv, Tone
 from lowlight.blocks.statistics import MEASURED
+from lowlight.blocks.upsample import Upsample
 from lowlight.kernels import layers
-from lowlight.kernels.layers import convolution
+from lowlight.kernels.layers import convolution, onednn
 from lowlight.kernels.layers.activations import ACTIVATIONS, FUSED
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
@@ -83,7 +84,20 @@ def test_thin_convolution_over_many_patches_and_threads(layout, shape, groups, t
     check_convolution(noise((1, 37, 421), shape[1] * groups, layout), torch.randn(shape) / 5, groups, "sigmoid")
 
 
-def test_dense_convolution_in_bands(as_if_large):
+@torch.no_grad()
+def test_packed_weights_follow_every_change_and_go_with_their_owner():
+    conv, x, held = Conv(16, 16), noise((1, 40, 50), 16, "channels_last"), len(onednn._packed)
+    for change in (lambda: None, lambda: conv.weight.mul_(2), lambda: conv.weight.data[3, 5, 1, 1].fill_(7)):
+        change()
+        assert_close(conv(x), deepcopy(conv).double()(x.double()))
+        assert id(conv.weight) in onednn._packed
+    conv = None
+    assert len(onednn._packed) <= held
+
+
+def test_dense_convolution_in_bands(as_if_large, monkeypatch):
+    monkeypatch.setattr(convolution, "MOST_VALUES_FOR_PYTORCH", 0)
+
     @settings(examples, max_examples=12)
     @given(sizes, layouts, sides, st.integers(1, 3), st.sampled_from(list(ACTIVATIONS)), st.booleans())
     def check(size, layout, side, stride, activation, planar):
@@ -251,13 +265,30 @@ def test_overview_and_spread(launched, three_threads):
 @torch.no_grad()
 def test_retouch(launched):
     @examples
-    @given(sizes, st.tuples(layouts, layouts, layouts), st.integers(1, 4))
-    def check(size, chosen, channels):
-        maps = [noise(size, channels, layout) for layout in chosen]
-        assert_close(layers.retouch(*maps), layers.retouch(*(x.double() for x in maps)))
+    @given(sizes, st.tuples(layouts, layouts, layouts), st.integers(1, 4), st.integers(1, 3))
+    def check(size, chosen, channels, factor):
+        launched.clear()
+        base, photo = (noise((size[0], size[1] * factor, size[2] * factor), channels, layout) for layout in chosen[:2])
+        cells = noise(size, channels * factor**2, chosen[2])
+        exact = layers.retouch(base.double(), F.pixel_shuffle(cells.double(), factor), photo.double())
+        assert_close(layers.retouch(base, cells, photo, factor), exact)
+        assert_close(layers.retouch(base.double(), cells.double(), photo.double(), factor), exact)
+        assert launched["retouch"] == 1
 
     check()
-    assert launched["retouch"]
+
+
+@torch.no_grad()
+def test_upsample(launched, three_threads):
+    @examples
+    @given(sizes, layouts, st.integers(1, 35), st.integers(1, 4))
+    def check(size, layout, channels, factor):
+        launched.clear()
+        x, block = noise(size, channels, layout), Upsample(channels, factor)
+        assert_close(block(x), F.interpolate(x.double(), scale_factor=factor, mode="bilinear"))
+        assert launched == {"spread": 1}
+
+    check()
 
 
 @torch.no_grad()

@@ -13,8 +13,8 @@ from lowlight.models.summary import summarize
 
 KERNELS = {
     "msf_aca": {"thin_conv_forward", "scale_gates", "merge", "bounded_curve", "place"},
-    "eaanet": {"thin_conv_forward", "channel_statistics", "merge", "place"},
-    "lumen": {"overview", "spread", "tone", "pixel_unshuffle", "pixel_shuffle", "retouch", "place"},
+    "eaanet": {"thin_conv_forward", "channel_statistics", "merge", "spread", "place"},
+    "lumen": {"overview", "spread", "tone", "pixel_unshuffle", "retouch", "place"},
     "zero_dce": {"place"},
 }
 every_model = pytest.mark.parametrize("name", KERNELS)

@@ -16,5 +16,4 @@ nodes:
   join2: null
   decode2: null
   detail: null
-  correction: null
   output: null

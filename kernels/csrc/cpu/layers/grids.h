@@ -1,4 +1,4 @@
-// Between an image and a small grid that covers it: `overview` and `spread` in blocks/statistics.py.
+// Between an image and a smaller grid that covers it: `overview` and `spread` in blocks/statistics.py, and `upsample`.
 #pragma once
 
 #include <cmath>
@@ -45,8 +45,32 @@ struct Between {
   }
 };
 
+// Both have their channels innermost. Rows are blended first, while they are short.
+inline void spread_pixels(int threads, View grid, View out) {
+  std::vector<Between> columns;
+  for (int64_t x = 0; x < out.w; ++x) columns.emplace_back(x, grid.w, out.w);
+  const auto blend = [&](const float* from, const float* to, float along, float* result) LOWLIGHT_LAMBDA {
+    for (int64_t c = 0; c < out.c; c += kLanes) {
+      const int lanes = std::min<int64_t>(kLanes, out.c - c);
+      const Vec start = load_part(from + c, lanes);
+      store_part(result + c, start + along * (load_part(to + c, lanes) - start), lanes);
+    }
+  };
+  threads = useful_threads(threads, out.n * out.c * out.h * out.w);
+  for_tasks(threads, out.n * out.h, grid.w * grid.c, [&](float* line, int64_t task) {
+    const int64_t n = task / out.h, y = task % out.h;
+    const Between down(y, grid.h, out.h);
+    const auto cell = [&](int64_t row, int64_t x) { return run_at(grid, n, 0, row, x).data; };
+    for (int64_t x = 0; x < grid.w; ++x) blend(cell(down.first, x), cell(down.second, x), down.along, line + x * out.c);
+    for (int64_t x = 0; x < out.w; ++x) {
+      const auto [left, right, along] = columns[x];
+      blend(line + left * out.c, line + right * out.c, along, run_at(out, n, 0, y, x).data);
+    }
+  });
+}
+
 // `out` is planar.
-inline void spread(int threads, View grid, View out) {
+inline void spread_planes(int threads, View grid, View out) {
   std::vector<float> widened(grid.n * grid.c * grid.h * out.w);
   for (int64_t i = 0; i < out.w; ++i) {
     const Between across(i, grid.w, out.w);
@@ -65,6 +89,10 @@ inline void spread(int threads, View grid, View out) {
     float* to = run_at(out, plane / out.c, plane % out.c, y, 0).data;
     for (int64_t i = 0; i < out.w; ++i) to[i] = above[i] + down.along * (below[i] - above[i]);
   });
+}
+
+inline void spread(int threads, View grid, bool planar, View out) {
+  planar ? spread_planes(threads, grid, out) : spread_pixels(threads, grid, out);
 }
 
 }  // namespace lowlight::LOWLIGHT_ISA::layers

@@ -24,7 +24,7 @@ struct LayerKernels {
   void (*tone)(int, View image, std::optional<View> local, View settings, View out);
   void (*retouch)(int, View base, View correction, View photo, View out);
   void (*overview)(int, View x, View out);
-  void (*spread)(int, View grid, View out);
+  void (*spread)(int, View grid, bool planar, View out);
   void (*pixel_shuffle)(int, View cells, View pixels);
   void (*pixel_unshuffle)(int, View cells, View pixels);
 };
