@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,15 @@ class Conv(Block):
         self.weight = nn.Parameter(weight.uniform_(-bound * init_scale, bound * init_scale))
         low, high = (-bound * init_scale, bound * init_scale) if init_bias is None else (init_bias, init_bias)
         self.bias = nn.Parameter(torch.empty(channels).uniform_(low, high))
+
+    @classmethod
+    def holding(cls, weight: Tensor, bias: Tensor, groups: int = 1, activation: ActivationName = "none") -> Self:
+        """What a foldable block folds into."""
+        channels, per_group, height, width = weight.shape
+        with torch.device("meta"):  # no random numbers are drawn for weights that are replaced at once
+            conv = cls(per_group * groups, channels, (height, width), 1, groups, activation)
+        conv.weight, conv.bias = nn.Parameter(weight), nn.Parameter(bias)
+        return conv
 
     def forward(self, x: Tensor) -> Tensor:
         if not torch.is_grad_enabled() and (origin := origin_of(x)) and self.is_linear:

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -31,11 +30,13 @@ class MultiScaleConv(Block):
         kernels: Sequence[KernelSize] = SIX_SCALES,
         depthwise: bool = False,
         activation: ActivationName = "none",
+        init_scale: float = 1.0,
     ) -> None:
         if not kernels:
             raise LowlightError("kernels is empty")
         groups = in_channels if depthwise else 1
-        branches = [Conv(in_channels, channels, k, groups=groups, init_scale=len(kernels) ** -0.5) for k in kernels]
+        each = init_scale * len(kernels) ** -0.5
+        branches = [Conv(in_channels, channels, kernel, groups=groups, init_scale=each) for kernel in kernels]
         padding = (max(branch.padding[0] for branch in branches), max(branch.padding[1] for branch in branches))
         super().__init__(branches[0].out_channels, reach=max(padding))
         self.branches = nn.ModuleList(branches)
@@ -54,9 +55,4 @@ class MultiScaleConv(Block):
         return convolve(x, *self._merged(), 1, self.groups, self.activation)
 
     def folded(self) -> Conv:
-        weight, bias = self._merged()
-        channels, per_group, height, width = weight.shape
-        with torch.device("meta"):  # no random numbers are drawn for weights that are replaced at once
-            conv = Conv(per_group * self.groups, channels, (height, width), 1, self.groups, self.activation)
-        conv.weight, conv.bias = nn.Parameter(weight), nn.Parameter(bias)
-        return conv
+        return Conv.holding(*self._merged(), self.groups, self.activation)

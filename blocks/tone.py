@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 
 import torch
@@ -50,7 +51,7 @@ class Tone(Block):
     """Exposure, white balance, black level, contrast and saturation, for inputs (image, settings, overview[, local]).
 
     With C image channels, the 1x1 `settings` hold: a correction to the log gain that takes the overview's mean to
-    mid grey; the shoulder's knee; C colour gains; C black levels; C saturations; then C values for each step of the
+    mid grey; the shoulder's knee; C colour gains; C black levels; a saturation; then C values for each step of the
     luminance curve. `local`, a one-channel map, varies the log gain by up to half. Every adjustment fades with the
     gain, so a photo that needs no gain is left alone. White stays white.
     """
@@ -59,10 +60,10 @@ class Tone(Block):
         if len(in_channels) not in (3, 4) or any(local != 1 for local in in_channels[3:]):
             raise LowlightError("takes an image, settings, an overview and, optionally, a map of one channel")
         image, settings = in_channels[:2]
-        if settings < 2 + 4 * image or (settings - 2) % image:
-            raise LowlightError(f"settings need 2 + {image} * (3 + curve steps) channels, not {settings}")
+        if settings < 3 + 3 * image or (settings - 3) % image:
+            raise LowlightError(f"settings need 3 + {image} * (2 + curve steps) channels, not {settings}")
         super().__init__(image, reach=0)
-        self.sections = [1, 1, image, image, image, settings - 2 - 3 * image]
+        self.sections = [1, 1, image, image, 1, settings - 3 - 2 * image]
 
     def forward(self, image: Tensor, settings: Tensor, overview: Tensor, local: Tensor | None = None) -> Tensor:
         exposure, knee, colour, black, saturation, curve = settings.to(image.dtype).split(self.sections, 1)
@@ -75,6 +76,8 @@ class Tone(Block):
         overshoot = F.relu(log_gain.detach().exp() * overview - 1).mean((1, 2, 3), keepdim=True)
         firmness = 1 / (1 + (overshoot / TOLERATED_OVERSHOOT) ** 2)
         knee, curve = 0.95 * firmness * torch.sigmoid(knee + 2), firmness * fade * torch.tanh(curve)
-        terms = (image, lift, gain, 0.5 * log_gain, knee, fade * torch.tanh(saturation), curve, local)
+        # From -1/4 to 1. Given more room, training drains the colour to hide noise.
+        saturation = fade * (1.25 * torch.sigmoid(saturation - math.log(4)) - 0.25)
+        terms = (image, lift, gain, 0.5 * log_gain, knee, saturation, curve, local)
         fused = expose_in_one_pass(*terms)
         return expose(*terms) if fused is None else fused

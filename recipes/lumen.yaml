@@ -8,31 +8,32 @@ params:
 subgraphs:
   filter:
     nodes:
-      conv: {block: multi_scale_conv, kernels: [3, [1, 3], [3, 1]], activation: relu}
+      conv: {block: multi_scale_conv, kernels: [3, [1, 3], [3, 1]], activation: leaky_relu, init_scale: 1.4}
 
-# The denoiser works at 1/2, 1/4 and 1/8 of the size.
+# The denoiser works at 1/2, 1/4 and 1/8 of the size. With plain ReLUs, most of its channels die early in training.
 nodes:
   cells: {block: pixel_unshuffle}
-  stem: {block: conv, channels: $fine, activation: relu, init_scale: 2.0}
+  stem: {block: high_pass_conv, channels: $fine}
   half: {block: informed, from: [stem, scene], channels: $fine}
-  down4: {block: conv, channels: $coarse, stride: 2, activation: relu, init_scale: 2.0}
+  down4: {block: conv, stride: 2, activation: leaky_relu, init_scale: 1.4}
   quarter: {block: filter}
-  down8: {block: conv, stride: 2, activation: relu, init_scale: 2.0}
+  down8: {block: conv, channels: $coarse, stride: 2, activation: leaky_relu, init_scale: 1.4}
   context: {block: informed, from: [down8, scene], channels: $coarse}
   eighth: {block: filter}
-  join4: {block: skip, from: [quarter, eighth]}
-  decode4: {block: filter}
   narrow: {block: conv, channels: $fine, kernel: 1}
-  join2: {block: skip, from: [half, narrow]}
+  join4: {block: skip, from: [quarter, narrow]}
+  decode4: {block: filter}
+  join2: {block: skip, from: [half, decode4]}
   decode2: {block: filter}
-  detail: {block: conv, channels: 12, init_scale: 0.1}
+  detail: {block: conv, channels: 12, kernel: 1, init_scale: 0.1, init_bias: 0.0}
   output: {block: retouch, from: [toned, detail, input], factor: 2}
 
 train:
-  steps: 20000
-  batch: 24
-  patch: [200, 300]
+  steps: 16000
+  batch: 12
+  patch: [96, 144]
   losses: {ssim: 0.5}
+  optimizer: {lr: 3e-3}
   augment:
     resize: null
     wide: 0.5

@@ -4,7 +4,9 @@ extends: lumen
 params: {fine: 32, coarse: 48}
 
 train:
-  batch: 8
-  patch: [400, 600]
+  steps: 10000
+  batch: 2
+  patch: [360, 544]
   losses: {ssim: 1.0}
-  augment: {exposure: 0.1, synthetic: null}
+  optimizer: {lr: 2e-3}
+  augment: {wide: 0.0, whole: 0.0, exposure: 0.1, synthetic: null}

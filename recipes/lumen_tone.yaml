@@ -26,7 +26,7 @@ nodes:
   pools: {block: concat, from: [level_pool, tone_pool, view_pool]}
   hidden: {block: conv, channels: 96, kernel: 1, activation: leaky_relu}
   scene: {block: conv, channels: $scene, kernel: 1, activation: leaky_relu}
-  settings: {block: conv, channels: 23, kernel: 1, init_scale: 0.1}
+  settings: {block: conv, channels: 21, kernel: 1, init_scale: 0.1}
   light: {block: informed, from: [view_eighth, scene], channels: 48}
   light_grid: {block: conv, channels: 1, init_scale: 0.1}
   light_map: {block: spread, from: [input, light_grid]}

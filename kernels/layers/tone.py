@@ -23,9 +23,7 @@ def expose_in_one_pass(
     if not inferring(image, *tables, local):
         return None
     batch, channels, *size = image.shape
-    shapes = [
-        (batch, count, 1, 1) for count in (channels, channels, 1, 1, channels, curve.shape[1] // channels * channels)
-    ]
+    shapes = [(batch, count, 1, 1) for count in (channels, channels, 1, 1, 1, curve.shape[1] // channels * channels)]
     if [table.shape for table in tables] != shapes or (local is not None and local.shape != (batch, 1, *size)):
         return None
     settings = torch.cat([*(table.expand_as(gain) for table in tables[:-1]), curve], 1)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lowlight import reparameterize
 from lowlight.blocks import ACB, AFAB, AICEB, Conv, DualAttention, LuminanceCurve, MultiScaleConv, Tone
+from lowlight.blocks.high_pass_conv import HighPassConv
 from lowlight.blocks.statistics import MEASURED, Recorder, statistics_from
 from lowlight.blocks.tone import shoulder
 
@@ -89,9 +90,17 @@ def test_shoulder_is_monotone_keeps_white_and_has_the_gain(gain, knee):
 
 
 def test_tone_without_gain_changes_nothing():
-    image, settings_ = torch.rand(1, 3, 5, 5), torch.randn(1, 14, 1, 1)
+    image, settings_ = torch.rand(1, 3, 5, 5), torch.randn(1, 12, 1, 1)
     settings_[:, 0] = -3
-    torch.testing.assert_close(Tone([3, 14, 3])(image, settings_, image), image, atol=1e-5, rtol=0)
+    torch.testing.assert_close(Tone([3, 12, 3])(image, settings_, image), image, atol=1e-5, rtol=0)
+
+
+def test_high_pass_conv_damps_flat_input_alone():
+    damped, flat = HighPassConv(3, 4, damping=0.75), torch.ones(1, 3, 3, 3)
+    wave = torch.randn(flat.shape)
+    for x, share in ((flat, 0.25), (wave - wave.mean(), 1)):
+        ours, plain = (block(x)[0, :, 1, 1] - damped.conv.bias for block in (damped, damped.conv))
+        torch.testing.assert_close(ours, share * plain)
 
 
 def test_overview_and_spread_match_pytorch():

@@ -19,7 +19,7 @@ INPUTS = {
     "retouch": [(3, SIDE)] * 3,
     "skip": [(8, SIDE), (8, SIDE // 2)],
     "spread": [(3, SIDE), (1, 4)],
-    "tone": [(3, SIDE), (14, 1), (3, 4), (1, SIDE)],
+    "tone": [(3, SIDE), (12, 1), (3, 4), (1, SIDE)],
 }
 
 

@@ -234,7 +234,7 @@ def test_tone(launched):
     @given(sizes, layouts, st.integers(1, 4), st.integers(1, 4), st.booleans())
     def check(size, layout, channels, steps, varied):
         launched.clear()
-        widths = [channels, 2 + channels * (3 + steps), 3, *[1] * varied]
+        widths = [channels, 3 + channels * (2 + steps), 3, *[1] * varied]
         image = LAYOUTS[layout](torch.rand(size[0], channels, *size[1:]) ** 3)
         inputs = [
             image,

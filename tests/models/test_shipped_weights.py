@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from skimage import data
+from torch.nn.functional import avg_pool2d
 
 import lowlight
 from lowlight.blocks.statistics import MEASURED, Recorder, statistics_from
@@ -68,6 +69,18 @@ def test_a_lamp_in_a_dark_photo_stays_white():
     assert ((bright == 255) & (night < 255)).any(2).mean() < 0.01
 
 
+@pytest.mark.parametrize("make", PHOTOS)
+@pytest.mark.parametrize("axis", [(1, -2, 1), (1, 0, -1)], ids=["green-magenta", "red-blue"])
+def test_denoising_does_not_drain_the_colour(make, axis):
+    photo = make()
+    ours, truth = (
+        torch.einsum("nchw,c->nhw", avg_pool2d(image, 8), torch.tensor(axis).float()) / image.mean()
+        for image in (lowlight.enhance(dimmed(photo, 6)), tensor(photo))
+    )
+    ours, truth = ours - ours.mean(), truth - truth.mean()
+    assert 0.5 < (ours * truth).sum() / truth.square().sum() < 1.4
+
+
 def test_less_noise_than_plain_gain():
     noisy = np.random.default_rng(0).normal(10, 3, (256, 256, 3)).clip(0, 255).round().astype(np.uint8)
     Image.fromarray(noisy).save(file := io.BytesIO(), "jpeg", quality=60)
@@ -81,7 +94,7 @@ def test_less_noise_than_plain_gain():
 @pytest.mark.parametrize("stops", [2, 5])
 def test_exposure_does_not_depend_on_size(photo, stops):
     dark = dimmed(photo(), stops)
-    half = torch.nn.functional.avg_pool2d(dark, 2)
+    half = avg_pool2d(dark, 2)
     assert abs(lowlight.enhance(dark).mean() - lowlight.enhance(half).mean()) * 255 < 2
 
 
