@@ -47,7 +47,7 @@ def in_bands(
         residual, out: where to write the result, and what to add to it first. Only for a caller that is `inferring`.
     """
     batch, rows = inputs[0].shape[0], rows or inputs[0].shape[2]
-    if _state.in_band or not inferring(*inputs) or 4 * widest * batch <= BAND or not _line_up(inputs, rows):
+    if _state.in_band or 4 * widest * batch <= BAND or not inferring(*inputs) or not _line_up(inputs, rows):
         whole = function(*inputs)
         if out is not None:
             place([whole], [out], () if residual is None else [residual])

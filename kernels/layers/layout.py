@@ -41,7 +41,9 @@ class _Relayout(torch.autograd.Function):
 
 def laid_out(x: Tensor, planar: bool) -> Tensor:
     """On a CPU, `x` with its pixels (`planar`) or its channels innermost. Its gradient keeps the layout of `x`."""
-    if not eager_on_cpu(x) or x.stride(3 if planar else 1) == 1 or x.shape[3 if planar else 1] == 1:
+    axis = -1 if planar else -3
+    # Strides are quicker to read than the gate is to ask, but a compiler would tie its graph to them.
+    if torch.compiler.is_compiling() or x.stride(axis) == 1 or not eager_on_cpu(x) or x.shape[axis] == 1:
         return x
     return _Relayout.apply(x, planar) if torch.is_grad_enabled() else _copied(x, planar)
 
