@@ -147,7 +147,7 @@ FUSED = [target for target in TARGETS if target.backend != "cpu" or target is TA
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "huge: takes over 2^31 elements and 18 GB; runs if LOWLIGHT_TEST_HUGE is set")
+    config.addinivalue_line("markers", "huge: takes over 2^31 elements; runs if LOWLIGHT_TEST_HUGE is set")
 
 
 @pytest.fixture(autouse=True)

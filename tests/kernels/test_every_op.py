@@ -217,7 +217,7 @@ def test_side_stream_and_other_device(plain_target, op):
 
 
 @pytest.mark.huge
-@pytest.mark.skipif(not os.environ.get("LOWLIGHT_TEST_HUGE"), reason="set LOWLIGHT_TEST_HUGE=1; takes 18 GB")
+@pytest.mark.skipif(not os.environ.get("LOWLIGHT_TEST_HUGE"), reason="set LOWLIGHT_TEST_HUGE=1; takes 18 GB, or 40 on a GPU")
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["nchw", "channels_last"])
 def test_more_than_two_to_the_31_elements(plain_target, layout):
     x = torch.empty((44, 3, 4096, 4096), dtype=torch.bfloat16, device=plain_target.device, memory_format=layout)
@@ -234,4 +234,6 @@ def test_more_than_two_to_the_31_elements(plain_target, layout):
         return rows, torch.autograd.grad(edge, x, upstream)[0][-1, :, -2:].clone()
 
     for op in ops:
-        torch.testing.assert_close(last_rows(op, x.detach()), last_rows(op, x[-1:].detach()), atol=1e-9, rtol=2e-2)
+        for last, alone in zip(last_rows(op, x.detach()), last_rows(op, x[-1:].detach()), strict=True):
+            # The batch decides the order of a plane's sums, so values near zero differ by more than their share.
+            torch.testing.assert_close(last, alone, atol=1e-9 + 1e-3 * alone.abs().max().item(), rtol=2e-2)

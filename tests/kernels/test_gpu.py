@@ -1,5 +1,6 @@
 """The GPU backends at sizes that fill a GPU, where blocks share planes and races would show."""
 
+import gc
 from functools import partial
 
 import pytest
@@ -128,6 +129,7 @@ def test_peak_memory_does_not_grow_with_steps(gpu):
     inputs = loop_inputs(gpu, (2, 24, 256, 256), FP32, "channels_last")
 
     def peak(steps):
+        gc.collect()  # what earlier tests left would count towards the first peak only
         torch.cuda.reset_peak_memory_stats()
         with_gradients(partial(trace, steps=steps), *inputs)
         return torch.cuda.max_memory_allocated()
