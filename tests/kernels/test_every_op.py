@@ -217,7 +217,7 @@ def test_side_stream_and_other_device(plain_target, op):
 
 
 @pytest.mark.huge
-@pytest.mark.skipif(not os.environ.get("LOWLIGHT_TEST_HUGE"), reason="set LOWLIGHT_TEST_HUGE=1; takes 18 GB, or 40 on a GPU")
+@pytest.mark.skipif(not os.environ.get("LOWLIGHT_TEST_HUGE"), reason="set LOWLIGHT_TEST_HUGE=1; takes 18 to 40 GB")
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["nchw", "channels_last"])
 def test_more_than_two_to_the_31_elements(plain_target, layout):
     x = torch.empty((44, 3, 4096, 4096), dtype=torch.bfloat16, device=plain_target.device, memory_format=layout)
