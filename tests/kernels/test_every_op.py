@@ -234,6 +234,4 @@ def test_more_than_two_to_the_31_elements(plain_target, layout):
         return rows, torch.autograd.grad(edge, x, upstream)[0][-1, :, -2:].clone()
 
     for op in ops:
-        for last, alone in zip(last_rows(op, x.detach()), last_rows(op, x[-1:].detach()), strict=True):
-            # The batch decides the order of a plane's sums, so values near zero differ by more than their share.
-            torch.testing.assert_close(last, alone, atol=1e-9 + 1e-3 * alone.abs().max().item(), rtol=2e-2)
+        torch.testing.assert_close(last_rows(op, x.detach()), last_rows(op, x[-1:].detach()), atol=1e-9, rtol=2e-2)
