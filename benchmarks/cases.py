@@ -11,6 +11,7 @@ from ..common.torch_internals import set_recompile_limit
 
 OURS = ("lowlight", "triton", "cuda")
 RIVALS = ("eager", "compile", "onnxruntime", "openvino")
+OPENVINO_DEFAULT = "openvino_default"  # OpenVINO at the precision that it picks, where that is not float32
 LAYOUTS = (torch.channels_last, torch.contiguous_format)
 
 Run = Callable[[], Any]
@@ -25,6 +26,10 @@ class Case:
     device: torch.device
     dtype: torch.dtype | None = None  # None is the suite's default
     channels_last: bool = False
+
+
+def dtype_name(dtype: torch.dtype | None) -> str:
+    return str(dtype or torch.float32).removeprefix("torch.")
 
 
 class Work(NamedTuple):

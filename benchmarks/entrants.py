@@ -1,10 +1,7 @@
-"""One contender in one case: prepared here or in another process, and timed when nothing else runs."""
+"""One contender in one case, and its times."""
 
-import multiprocessing
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, wait
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -65,90 +62,3 @@ class Timed:
             yield
         except Exception as error:
             self._times, self._error = {}, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-
-
-class TimedElsewhere:
-    """Stands for a `Timed` that another process holds."""
-
-    def __init__(self, entrant: Entrant, pipe: Connection | None) -> None:
-        self._entrant, self._pipe = entrant, pipe
-
-    def sample(self, budget: float) -> None:
-        self._call("sample", budget)
-
-    def finish(self) -> Timing:
-        return self._call("finish") or Timing(error="its process ran out of time, or died")
-
-    def _call(self, *message: Any) -> Any:
-        with suppress(EOFError, OSError):
-            if self._pipe:
-                self._pipe.send((self._entrant, *message))
-                return self._pipe.recv()
-        return None
-
-
-def _serve(pipe: Connection, threads: int) -> None:
-    torch.set_num_threads(threads)
-    held = {}
-    while True:
-        entrant, method, *arguments = pipe.recv()
-        if method == "prepare":
-            held[entrant] = Timed(*entrant)
-        answer = None if method == "prepare" else getattr(held[entrant], method)(*arguments)
-        if method != "sample":
-            torch.cuda.empty_cache()
-        pipe.send(answer)
-
-
-class Compilers:
-    """Processes that prepare entrants side by side and keep them, so that none has to be traced a second time."""
-
-    def __init__(self) -> None:
-        self.processes: dict[Any, Any] = {}
-        self._holders: dict[Entrant, Any] = {}
-
-    def start(self, count: int) -> None:
-        context = multiprocessing.get_context("spawn")
-        for _ in range(count):
-            ours, theirs = context.Pipe()
-            self.processes[ours] = context.Process(target=_serve, args=(theirs, torch.get_num_threads()))
-            self.processes[ours].start()
-            theirs.close()
-
-    def prepare(self, entrants: Sequence[Entrant], deadline: float | None) -> None:
-        """A process that is still busy at `deadline`, on the monotonic clock, is ended."""
-        waiting, idle = list(entrants), list(self.processes)
-        busy: dict[Any, Entrant] = {}
-        while busy or (waiting and idle):
-            while waiting and idle:
-                pipe = idle.pop()
-                busy[pipe] = waiting.pop(0)
-                pipe.send((busy[pipe], "prepare"))
-            finished: list[Any] = wait(list(busy), None if deadline is None else max(0, deadline - time.monotonic()))
-            if not finished:
-                break
-            for pipe in finished:
-                entrant = busy.pop(pipe)
-                try:
-                    pipe.recv()
-                except (EOFError, OSError):
-                    continue
-                self._holders[entrant] = pipe
-                idle.append(pipe)
-        for pipe in busy:
-            self.processes[pipe].kill()
-
-    def timed(self, entrant: Entrant) -> TimedElsewhere:
-        return TimedElsewhere(entrant, self._holders.get(entrant))
-
-
-@contextmanager
-def compilers(count: int) -> Iterator[Compilers]:
-    pool = Compilers()
-    try:
-        pool.start(count)
-        yield pool
-    finally:
-        for process in pool.processes.values():
-            process.kill()
-            process.join()

@@ -1,8 +1,9 @@
 """`reparameterize(model)(x)` beside the same network in eager PyTorch, torch.compile, ONNX Runtime and OpenVINO."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..models import Network, create_model
 from ..models.summary import summarize
 from ..models.zoo import shipped_weights
 from . import runtimes
-from .cases import LAYOUTS, Case, Run, Work, compiled, warmed, within
+from .cases import LAYOUTS, OPENVINO_DEFAULT, Case, Run, Work, compiled, warmed, within
 from .plain import OnDemand, at_fixed_depth
 
 MODES = ("forward",)
@@ -34,8 +35,21 @@ def shapes(name: str, device: torch.device) -> dict[str, tuple[int, ...]]:
 
 
 def contenders(case: Case) -> list[str]:
-    in_float32_on_cpu = case.device.type == "cpu" and case.dtype in (None, torch.float32)
-    return ["lowlight", "eager", "compile", *(("onnxruntime", "openvino") if in_float32_on_cpu else ())]
+    return ["lowlight", "eager", "compile"]
+
+
+def runtime_precisions(case: Case, rivals: Collection[str]) -> dict[str, torch.dtype]:
+    """Of the runtimes among `rivals`, those that can compute in the case's precision, and OpenVINO's own choice."""
+    dtype, precisions = case.dtype or torch.float32, {}
+    if case.device.type != "cpu":
+        return {}
+    if "onnxruntime" in rivals and dtype == torch.float32:
+        precisions["onnxruntime"] = dtype
+    if "openvino" in rivals and runtimes.openvino_supports(dtype):
+        precisions["openvino"] = dtype
+        if dtype == torch.float32 and runtimes.openvino_default() != dtype:
+            precisions[OPENVINO_DEFAULT] = runtimes.openvino_default()
+    return precisions
 
 
 def _folded(name: str) -> Any:
@@ -79,17 +93,20 @@ def _for_rivals(model: Network, x: Tensor) -> Network:
 
 
 @lru_cache(maxsize=1)
-def _graph(case: Case) -> bytes:
+def _graph_and_input(case: Case) -> tuple[bytes, Tensor]:
     model, x = _model_and_input(case)
-    return runtimes.as_onnx(_for_rivals(model, x), x)
+    return runtimes.as_onnx(_for_rivals(model, x), x), x
 
 
 def prepare(case: Case, contender: str) -> list[Run]:
+    if contender == "onnxruntime":
+        return [runtimes.onnxruntime(*_graph_and_input(replace(case, dtype=None)))]
+    if contender in ("openvino", OPENVINO_DEFAULT):
+        dtype = runtime_precisions(case, ["openvino"])[contender]
+        return [runtimes.openvino(*_graph_and_input(replace(case, dtype=None)), dtype)]
     model, x = _model_and_input(case)
     if contender == "lowlight":
         return [within(partial(_inferring, "auto"), partial(model, x))]
-    if contender in ("onnxruntime", "openvino"):
-        return [getattr(runtimes, contender)(_graph(case), x)]
 
     model = _for_rivals(model, x)
     runs = []

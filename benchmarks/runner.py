@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -15,12 +15,15 @@ from typing import Any
 import torch
 
 from ..common.errors import LowlightError, unknown
-from .cases import OURS, RIVALS, Case
-from .entrants import Entrant, Timed, Timing, compilers
+from . import allocator
+from .cases import OPENVINO_DEFAULT, OURS, RIVALS, Case, dtype_name
+from .entrants import Entrant, Timed, Timing
+from .inference_suite import runtime_precisions
 from .selection import SUITES
 from .timing import measure_floors
+from .workers import TimedElsewhere, Workers
 
-_COMPILED = ("compile", "onnxruntime", "openvino")
+_COMPILED = ("compile", "onnxruntime", "openvino", OPENVINO_DEFAULT)
 # Contenders take turns, so that a machine whose speed drifts treats them alike.
 ROUNDS = 3
 # Lets the previous contender's threads stop spinning.
@@ -36,7 +39,8 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
         with suppress(PackageNotFoundError):
             versions[package] = version(package)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else name
-    return {"device": name, "threads": torch.get_num_threads(), "versions": versions}
+    threads = torch.get_num_threads()
+    return {"device": name, "threads": threads, "versions": versions, "allocator": allocator.describe(device)}
 
 
 def choose_rivals(names: str | None) -> list[str]:
@@ -51,8 +55,13 @@ def choose_rivals(names: str | None) -> list[str]:
     return names.split(",")
 
 
+def _runtimes(case: Case, rivals: Sequence[str]) -> dict[str, torch.dtype]:
+    return runtime_precisions(case, rivals) if case.suite == "inference" else {}
+
+
 def _entrants(case: Case, rivals: Sequence[str]) -> list[Entrant]:
-    return [(case, name) for name in SUITES[case.suite].contenders(case) if name in (*OURS, *rivals)]
+    names = [name for name in SUITES[case.suite].contenders(case) if name in (*OURS, *rivals)]
+    return [(case, name) for name in (*names, *_runtimes(case, rivals))]
 
 
 def warm_caches(cases: Sequence[Case], rivals: Sequence[str]) -> None:
@@ -62,26 +71,40 @@ def warm_caches(cases: Sequence[Case], rivals: Sequence[str]) -> None:
 
 
 def run_cases(
-    cases: Sequence[Case], rivals: Sequence[str], budget: float, jobs: int = 0, limit: float | None = None
+    cases: Sequence[Case],
+    rivals: Sequence[str],
+    budget: float,
+    jobs: int = 0,
+    limit: float | None = None,
+    plugins: Sequence[Path] = (),
 ) -> Iterator[dict[str, Any]]:
     """A result for each case. With `jobs`, that many processes first compile the rivals, within `limit` seconds."""
     deadline = None if limit is None else time.monotonic() + limit
-    elsewhere = [entrant for case in cases for entrant in _entrants(case, rivals) if jobs and entrant[1] in _COMPILED]
+    ahead = [entrant for case in cases for entrant in _entrants(case, rivals) if jobs and entrant[1] in _COMPILED]
     floors = cache(measure_floors)
-    with compilers(min(jobs, len(elsewhere))) as pool:
-        if elsewhere:
+
+    def enter(case: Case, name: str) -> Timed | TimedElsewhere:
+        if (case, name) in ahead or (name not in OURS and allocator.is_tuned(case.device)):
+            return workers.timed((case, name))
+        return Timed(case, name)
+
+    with closing(Workers(plugins)) as workers:
+        if ahead:
+            workers.start(min(jobs, len(ahead)))
             with ThreadPoolExecutor(1) as thread:
-                slowest_first = sorted(elsewhere, key=lambda entrant: -list(SUITES).index(entrant[0].suite))
-                compiling = thread.submit(pool.prepare, slowest_first, deadline)
+                slowest_first = sorted(ahead, key=lambda entrant: -list(SUITES).index(entrant[0].suite))
+                compiling = thread.submit(workers.prepare, slowest_first, deadline)
                 warm_caches([case for case in cases if case.device.type == "cuda"], [])
                 compiling.result()
         for case in cases:
-            timed = {e[1]: pool.timed(e) if e in elsewhere else Timed(*e) for e in _entrants(case, rivals)}
+            timed = {name: enter(case, name) for _, name in _entrants(case, rivals)}
             for contender in [*timed.values()] * ROUNDS:
                 time.sleep(min(PAUSE, budget) * (case.device.type == "cpu"))
                 contender.sample(budget / ROUNDS)
             timings = {name: contender.finish() for name, contender in timed.items()}
             result = _compare(case, timings)
+            for name, dtype in _runtimes(case, rivals).items():
+                result["contenders"][name]["precision"] = dtype_name(dtype)
             work = timings["lowlight"].seconds and SUITES[case.suite].work(case)
             if work and any(work):
                 rates = floors(case.device, case.dtype or torch.float32, budget / 2)
@@ -103,7 +126,7 @@ def _compare(case: Case, timings: dict[str, Timing]) -> dict[str, Any]:
             if output is not None:
                 row["difference"] = float(abs(output - ours.output).max())
         contenders[name] = row
-    settings = [str(case.dtype).removeprefix("torch.")] if case.dtype else []
+    settings = [dtype_name(case.dtype)] if case.dtype else []
     if case.channels_last:
         settings.append("channels_last")
     title = {"suite": case.suite, "case": case.name, "mode": case.mode, "shape": list(case.shape), "settings": settings}

@@ -1,13 +1,23 @@
-"""ONNX Runtime and OpenVINO on a CPU, in float32 and on as many threads as torch uses."""
+"""ONNX Runtime and OpenVINO on a CPU, on as many threads as torch uses."""
 
 import logging
+import os
 import warnings
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..common.errors import require
 from .cases import Run
+
+# Both report their use to their makers unless they are told not to.
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+_OPENVINO_TYPES = {torch.float32: "f32", torch.bfloat16: "bf16", torch.float16: "f16"}
+_OPENVINO_CAPABILITIES = {torch.float32: "FP32", torch.bfloat16: "BF16", torch.float16: "FP16"}
 
 
 def as_onnx(model: nn.Module, x: Tensor) -> bytes:
@@ -21,6 +31,7 @@ def as_onnx(model: nn.Module, x: Tensor) -> bytes:
 
 
 def onnxruntime(graph: bytes, x: Tensor) -> Run:
+    """These are its defaults too: on a CPU it computes in float32, with every graph optimisation on."""
     runtime = require("onnxruntime", "bench")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -30,14 +41,30 @@ def onnxruntime(graph: bytes, x: Tensor) -> Run:
     return lambda: torch.from_numpy(session.run(None, feed)[0])
 
 
-def openvino(graph: bytes, x: Tensor) -> Run:
-    core = require("openvino", "bench").Core()
-    # Left alone, it computes in bfloat16 wherever the CPU can.
+@cache
+def _core() -> Any:
+    return require("openvino", "bench").Core()
+
+
+def openvino_default() -> torch.dtype:
+    """The precision that it picks on this CPU."""
+    picked = _core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    return next(dtype for dtype, name in _OPENVINO_TYPES.items() if name == picked)
+
+
+def openvino_supports(dtype: torch.dtype) -> bool:
+    return _OPENVINO_CAPABILITIES[dtype] in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def openvino(graph: bytes, x: Tensor, dtype: torch.dtype) -> Run:
+    """The graph and `x` are float32, and `dtype` is what it computes in."""
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[dtype],
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
     }
-    request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
-    pixels = x.numpy()
+    model = _core().compile_model(_core().read_model(graph), "CPU", settings)
+    if (used := model.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != _OPENVINO_TYPES[dtype]:
+        raise RuntimeError(f"asked for {_OPENVINO_TYPES[dtype]}, OpenVINO computes in {used}")
+    request, pixels = model.create_infer_request(), x.numpy()
     return lambda: torch.from_numpy(request.infer([pixels], share_inputs=True, share_outputs=True)[0])

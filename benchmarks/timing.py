@@ -61,7 +61,7 @@ def with_peak_memory(run: Run, device: torch.device) -> tuple[Any, int | None]:
     if sys.platform != "linux":
         return run(), None
     memory.release_idle()
-    heap.trim()
+    heap.trim()  # or the call would reuse the freed blocks that a tuned allocator keeps, and seem to need nothing
     try:
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     except OSError:

@@ -12,7 +12,8 @@ from ..tables import print_table
 
 _SELECTORS = (
     "A suite (kernels, inference, training or all), then any of its cases, shapes, modes and dtypes to keep to, as in "
-    "kernels:loop,curve:large:backward or inference:lumen:1x3x720x1280.  [default: a few quick cases]"
+    "kernels:loop,curve:large:backward or inference:lumen:1x3x720x1280. Any recipe or checkpoint is a case of "
+    "inference and training.  [default: a few quick cases]"
 )
 
 
@@ -27,6 +28,7 @@ def command(
     warm: Annotated[bool, typer.Option("--warm", help="Only fill the compile caches, for a later run.")] = False,
     count: Annotated[bool, typer.Option("--count", help="Count tensor ops and their bytes, and time nothing.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, with a row for each case.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Keep JSON here, after every case.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Draw the ratios in a .png, .svg or .pdf file.")] = None,
     overwrite: Overwrite = False,
@@ -38,6 +40,8 @@ def command(
         raise LowlightError(f"{plot}: the plot needs a file name that ends in .png, .svg or .pdf")
     if limit is not None and not jobs:
         raise LowlightError("--limit needs --jobs")
+    if as_json and markdown:
+        raise LowlightError("choose one of --json and --markdown; -o FILE keeps the JSON as well")
     if plot:
         require("matplotlib", "bench")
     with own_outputs("bench", [path for path in (output, plot) if path], overwrite):
@@ -45,13 +49,18 @@ def command(
         from ...benchmarks.cases import OURS
         from ...benchmarks.selection import select
         from ...common.devices import choose_device
+        from ...evaluation.tables import as_markdown
 
         chosen = choose_device(device)
         cases, others = select(selectors or (), chosen), runner.choose_rivals(rivals)
         if count:
             from ...benchmarks.counting import HEADER, count_cases
 
-            print_table(HEADER, list(count_cases(cases, others)), 2)
+            counts = list(count_cases(cases, others))
+            if markdown:
+                typer.echo(as_markdown([HEADER, *counts]))
+            else:
+                print_table(HEADER, counts, 2)
             return
         if warm:
             runner.warm_caches(cases, others)
@@ -59,7 +68,7 @@ def command(
         machine, failed = runner.describe_machine(chosen), False
         results: list[dict[str, Any]] = []
         document = {"machine": machine, "results": results}
-        for result in runner.run_cases(cases, others, seconds, jobs, limit):
+        for result in runner.run_cases(cases, others, seconds, jobs, limit, plugins or ()):
             results.append(result)
             times = ", ".join(f"{name} {row['ms']:.3f}" for name, row in result["contenders"].items() if "ms" in row)
             typer.echo(f"[{len(results)}/{len(cases)}] {report.title(result)}: {times} ms", err=True)
@@ -70,13 +79,14 @@ def command(
             if output:
                 write_text(output, json.dumps(document, indent=2))
 
-        heading = f"{machine['device']}, {machine['threads']} threads, torch {machine['versions']['torch']}"
         if as_json:
             typer.echo(json.dumps(document, indent=2))
+        elif markdown:
+            typer.echo(report.markdown(document))
         else:
-            typer.echo(heading)
+            typer.echo(f"{report.heading(machine)}\n{report.allocator_note(machine)}")
             print_table(report.HEADER, [row for result in results for row in report.rows(result)], 2)
         if plot:
-            report.plot(results, heading, plot)
+            report.plot(results, report.heading(machine), plot)
         if failed:
             raise typer.Exit(1)

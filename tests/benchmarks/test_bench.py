@@ -1,24 +1,36 @@
 import json
+import os
 import re
+import statistics
+from types import SimpleNamespace
 
 import pytest
 import torch
 from typer.testing import CliRunner
 
 from lowlight import LowlightError
-from lowlight.benchmarks import inference_suite, kernel_suite, runner, timing
+from lowlight.benchmarks import allocator, inference_suite, kernel_suite, report, runner, runtimes, timing
 from lowlight.benchmarks.counting import OpCounter
 from lowlight.benchmarks.selection import select
+from lowlight.blocks import BLOCKS
 from lowlight.cli.app import app
 
 CPU = torch.device("cpu")
 
 
 @pytest.fixture
-def bench(monkeypatch):
+def bench(monkeypatch, request):
+    if "tuned" not in request.fixturenames:  # a process for the rivals takes seconds to start
+        monkeypatch.setattr(allocator, "is_tuned", lambda _: False)
     monkeypatch.setattr(runner, "measure_floors", lambda *_: timing.Floors(1e9, 1e9))
     monkeypatch.setattr(timing.gc, "collect", lambda: 0)
     return lambda *words: CliRunner().invoke(app, ["bench", "--device", "cpu", "--seconds", "0.001", *map(str, words)])
+
+
+@pytest.fixture
+def tuned():
+    if not allocator.is_tuned(CPU):
+        pytest.skip("only glibc's allocator is tuned")
 
 
 def test_selectors():
@@ -34,11 +46,20 @@ def test_selectors():
     assert ("loop", (1, 24, 400, 600)) in [(case.name, case.shape) for case in select([], CPU)]
 
 
+@pytest.mark.parametrize("suite", ["inference:forward", "training:step"])
+def test_any_recipe_is_a_case(suite):
+    names = ["retinexformer", "ablations/msf_aca/model_a", "mine.yaml"]
+    cases = select([f"{suite}:{','.join(names)}:thumbnail"], CPU)
+    assert [(case.name, case.shape) for case in cases] == [(name, (1, 3, 120, 160)) for name in names]
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["kernel"], "did you mean 'kernels'"),
         (["kernels:lop"], "did you mean 'loop'"),
+        (["training:retinexformr"], "did you mean 'retinexformer'"),
+        (["--json", "--markdown"], "choose one"),
         (["inference:1x4x8x8"], "3 channels"),
         (["kernels:400x600"], "a shape is written"),
         (["--rivals", "openvin"], "did you mean 'openvino'"),
@@ -75,6 +96,87 @@ def test_a_failure_is_a_result_and_ours_fails_the_run(bench, monkeypatch, broken
     assert [name for name, row in contenders.items() if "ms" not in row] == [broken]
     assert "ZeroDivisionError" in contenders[broken]["error"]
     assert result.exit_code == exit_code
+
+
+# A block that notes how many page faults it takes to fill 64 MB that were just freed. A default malloc unmaps them.
+FAULT_COUNTER = """
+import multiprocessing, resource, torch
+from lowlight import Block, register_block
+
+@register_block("fault_counter")
+class FaultCounter(Block):
+    def __init__(self, in_channels: int) -> None:
+        super().__init__(in_channels, reach=0)
+
+    def forward(self, x):
+        if x.shape[2] == 11:
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            bytes([1]) * 64_000_000
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+            with open("rival" if multiprocessing.parent_process() else "ours", "a") as file:
+                print(faults, file=file)
+        return x
+"""
+
+
+def test_only_rivals_get_the_tuned_allocator_and_their_memory_still_counts(bench, tuned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plugin.py").write_text(FAULT_COUNTER)
+    (tmp_path / "counter.yaml").write_text("nodes: {output: {block: fault_counter}}")
+    try:
+        result = bench("inference:counter.yaml:1x3x11x8,1x3x11x9", "--plugin", "plugin.py", "--rivals=eager", "--json")
+    finally:
+        BLOCKS.pop("fault_counter", None)
+    document = json.loads(result.stdout)
+    ours, rival = (statistics.median(map(int, (tmp_path / name).read_text().split())) for name in ("ours", "rival"))
+    assert rival < 5 < ours
+    assert "mmap_max=0" in document["machine"]["allocator"]["rivals"]
+    assert "mmap_max=0" not in os.environ.get("GLIBC_TUNABLES", "")
+    peak = document["results"][1]["contenders"]["eager"]["peak_mb"]  # the first case has left 64 MB on the heap
+    assert peak is None or 55 < peak < 80
+
+
+@pytest.mark.parametrize(
+    ("picked", "dtype", "expected"),
+    [
+        ("f32", "float32", {"onnxruntime": "float32", "openvino": "float32"}),
+        ("f32", "bfloat16", {}),
+        ("bf16", "float32", {"onnxruntime": "float32", "openvino": "float32", "openvino_default": "bfloat16"}),
+        ("bf16", "bfloat16", {"openvino": "bfloat16"}),
+        ("bf16", "float16", {}),
+    ],
+)
+def test_runtimes_run_at_our_precision_and_at_their_own(bench, monkeypatch, picked, dtype, expected):
+    properties = {
+        "INFERENCE_PRECISION_HINT": SimpleNamespace(get_type_name=lambda: picked),
+        "OPTIMIZATION_CAPABILITIES": ["FP32", picked.upper()],
+    }
+    asked = []
+    monkeypatch.setattr(runtimes, "_core", lambda: SimpleNamespace(get_property=lambda _, key: properties[key]))
+    monkeypatch.setattr(inference_suite, "_graph_and_input", lambda case: (b"", torch.zeros(case.shape)))
+    monkeypatch.setattr(runtimes, "onnxruntime", lambda _, x: asked.append(x.dtype) or x.clone)
+    monkeypatch.setattr(runtimes, "openvino", lambda _, x, dtype: asked.append(dtype) or x.clone)
+    document = json.loads(bench(f"inference:sci:1x3x8x8:{dtype}", "--rivals", "onnxruntime,openvino", "--json").stdout)
+    rivals = {name: row for name, row in document["results"][0]["contenders"].items() if name != "lowlight"}
+    assert {name: row["precision"] for name, row in rivals.items()} == expected
+    assert asked == [getattr(torch, name) for name in expected.values()]
+    assert ("OpenVINO's default (bfloat16)" in report.markdown(document)) == ("openvino_default" in expected)
+
+
+def test_markdown_has_a_table_for_each_suite(bench, tmp_path):
+    selectors = ["kernels:curve:1x3x4x4", "inference:sci:1x3x8x8"]
+    text = bench(*selectors, "--rivals", "eager", "--markdown", "-o", tmp_path / "out.json").stdout
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("| ")]
+    assert rows[0] == ["Case", "Shape", "Ours, ms", "Eager", "Share of floor"]
+    assert [row[0] for row in rows if "-" not in row[0]] == [
+        "Case",
+        "curve forward",
+        "curve forward+backward",
+        "Case",
+        "sci",
+    ]
+    eager = json.loads((tmp_path / "out.json").read_text())["results"][-1]["contenders"]["eager"]
+    assert rows[-1][3] == f"{eager['ratio']:.2f}x"
 
 
 def test_a_rival_that_is_not_compiled_in_time_is_left_out(bench):
