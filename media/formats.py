@@ -30,7 +30,7 @@ WEBP = Format("WebP", (".webp",), 16_383)
 GIF = Format("GIF", (".gif",), 65_535)
 WRITABLE = {suffix: format for format in (JPEG, PNG, TIFF, WEBP, GIF) for suffix in format.suffixes}
 
-READ_ONLY = {".heic", ".heif", ".hif", ".avif", ".bmp"}
+READ_ONLY = {".heic", ".heif", ".hif", ".avif", ".bmp", ".mpo"}
 RAW = {
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf", ".orf", ".ori", ".rw2", ".rwl"),
     *(".pef", ".srw", ".x3f", ".3fr", ".fff", ".iiq", ".mos", ".mef", ".mrw", ".erf", ".dcr", ".kdc"),

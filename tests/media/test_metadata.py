@@ -1,5 +1,7 @@
+import struct
 import zlib
 from dataclasses import replace
+from io import BytesIO
 from xml.etree import ElementTree
 
 import numpy as np
@@ -70,6 +72,49 @@ def test_no_tag_announces_what_was_dropped(tmp_path, suffix):
     image = converted(tmp_path / "in.jpg", suffix)
     assert not [word for word in (b"Motion", b"Micro", b"hdrgm", b"Container", b"Gain") if word in image.info["xmp"]]
     assert dc_values(image, "creator") == ["Zoë"] and b'BurstID="7"' in image.info["xmp"]
+
+
+def with_second_picture(path, kind, order, **options):
+    """A JPEG whose Multi-Picture index lists another of this `kind` behind it. Returns the first one's length."""
+    PICTURE.rotate(9).save(second := BytesIO(), "JPEG")
+
+    def first(offset):
+        entries = struct.pack(order + "3I4x3I4x", 0x030000, 0, 0, kind, second.tell(), offset)
+        header = {"<": b"II", ">": b"MM"}[order] + struct.pack(order + "HIHHHII4x", 42, 8, 1, 0xB002, 7, 32, 26)
+        segment = b"MPF\0" + header + entries
+        PICTURE.save(file := BytesIO(), "JPEG", extra=b"\xff\xe2" + (len(segment) + 2).to_bytes(2) + segment, **options)
+        return file.getvalue()
+
+    draft = first(0)
+    path.write_bytes(first(len(draft) - draft.index(b"MPF\0") - 4) + second.getvalue())
+    return len(draft)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(
+    ("kind", "options", "noted"),
+    [
+        (0x020002, {}, True),  # the other eye's view
+        (0x020002, {"xmp": MOTION_PHOTO}, True),
+        (0, {}, True),
+        (0, {"xmp": MOTION_PHOTO}, False),  # the gain map, which has its own note
+        (0x010002, {}, False),  # a preview
+    ],
+)
+def test_a_second_picture_is_not_dropped_silently(tmp_path, kind, options, noted, order):
+    path = tmp_path / "in.jpg"
+    length = with_second_picture(path, kind, order, **options)
+    assert ("only its main picture is kept" in read_photo(path).notes) == noted
+    path.write_bytes(path.read_bytes()[:length])
+    assert "only its main picture is kept" not in read_photo(path).notes
+
+
+def test_an_mpo_in_a_folder_is_enhanced(cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    PICTURE.save(tmp_path / "in/stereo.mpo", save_all=True, append_images=[PICTURE.rotate(9)])
+    status, text = cli("enhance", tmp_path / "in", "-o", tmp_path / "out", "--model", "gamma")
+    assert status == 0 and "only its main picture is kept" in text
+    assert Image.open(tmp_path / "out/stereo.jpg").size == PICTURE.size
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
