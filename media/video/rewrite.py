@@ -129,9 +129,14 @@ class _Job:
         notes = list(self._notes)
         for position, track in enumerate(self._pictures.values()):
             with open_video(path) as result:
-                notes += track.notes(next(result.decode(video=position)))
+                stream = result.streams.video[position]
+                # Asked for its last frames at once, the decoder gives the first without decoding those behind it.
+                frames = stream.decode(next(result.demux(stream))) or stream.decode(None)
+                notes += track.notes(frames[0])
         if damaged := len(self._survey.damaged_sound):
             notes.append(f"{damaged} of its sound packets {'was' if damaged == 1 else 'were'} damaged, and left out")
+        if lost := tracks.lines_left_out(self._others.values()):
+            notes.append(f"{lost} of its subtitles {'was' if lost == 1 else 'were'} damaged or not UTF-8, and left out")
         if self._survey.skipped_damage:
             notes.append("a damaged part of it was skipped")
         return list(dict.fromkeys(notes))

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, Protocol, cast
 
@@ -78,6 +79,11 @@ def add_track(
         return _TranscodedSubtitles(writer, source), f"its {codec} subtitles became {_SUBTITLE_CODECS[muxer]}"
     name = source.metadata.get("handler_name", "").strip() or codec or f"number {source.index}"
     return None, f"its {source.type} track ({name}) could not be kept"
+
+
+def lines_left_out(tracks: Iterable[Track]) -> int:
+    """How many lines of subtitles could not be converted."""
+    return sum(track.left_out for track in tracks if isinstance(track, _TranscodedSubtitles))
 
 
 def copy_tags(source: Any, target: Any) -> None:
@@ -209,15 +215,19 @@ class _TranscodedSubtitles:
         encoder: Any = self.stream.codec_context
         encoder.subtitle_header = source.codec_context.subtitle_header
         self._last_pts = -1
+        self.left_out = 0
 
     def write(self, packet: Any) -> None:
-        if packet is None or packet.pts is None:
+        if packet is None:
             return
         try:
             subtitles = self._source.decode2(packet)
         except av.InvalidDataError:  # such as a line that is not UTF-8
+            self.left_out += 1
             return
-        if subtitles:
+        if subtitles and packet.pts is None:
+            self.left_out += 1
+        elif subtitles:
             line = self.stream.codec_context.encode_subtitle(subtitles)
             line.pts = line.dts = self._last_pts = max(packet.pts, self._last_pts + 1)
             line.duration, line.time_base, line.stream = packet.duration, packet.time_base, self.stream

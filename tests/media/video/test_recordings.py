@@ -232,6 +232,20 @@ def test_chapters_flags_subtitles_and_attachments(clips, name):
     assert start - clips.times(target)[0] == pytest.approx(0.1, abs=0.005)
 
 
+@pytest.mark.parametrize("name", ["out.mp4", "out.webm", "out.mkv"])
+def test_a_subtitle_that_is_not_utf_8_is_copied_or_gets_a_note(clips, name):
+    lines = [b"dusk", "3 °C".encode("latin-1"), b"night"]
+
+    def extra(file):
+        text = file.add_mux_stream("subrip")
+        return [packet_for(text, line, 100 * number, 90) for number, line in enumerate(lines)]
+
+    target = clips.rewrite(clips.make("a.mkv", sound=None, extra=extra), name)
+    written, copied = b"".join(line for _, line in packets_of(target, subtitles=0)), name == "out.mkv"
+    assert [line in written for line in lines] == [True, copied, True]
+    assert ("1 of its subtitles was damaged or not UTF-8, and left out" in clips.notes) != copied
+
+
 @pytest.mark.parametrize("name", ["out.mp4", "out.mov", "out.mkv"])
 def test_an_action_camera_s_data_track(clips, name):
     def extra(file):
