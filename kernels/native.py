@@ -11,7 +11,8 @@ from ..common.torch_internals import current_cuda_stream
 extension = import_module("._native", __package__)
 
 # DType in csrc/view.h
-_DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.int32: 3, torch.int64: 4}
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64, torch.uint8, torch.uint16)
+_DTYPE_CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 
 def view(tensor: Tensor) -> tuple[int, int, tuple[int, ...], tuple[int, ...]]:

@@ -92,7 +92,7 @@ class ColourSpace:
         del shown
         result = torch.empty_like(images)
         for rows, light, fitted in kept or split():
-            light = _restored(_decode(enhanced[:, :, rows], SRGB.transfer), light, fitted)
+            light = _restored(_decode(enhanced[:, :, rows].clamp(0, 1), SRGB.transfer), light, fitted)
             result[:, :, rows] = _levels(self._signal(light, SRGB), result.dtype)
         return result
 

@@ -5,7 +5,7 @@
 
 namespace lowlight {
 
-enum class DType : int { float32 = 0, float16 = 1, bfloat16 = 2, int32 = 3, int64 = 4 };
+enum class DType : int { float32 = 0, float16 = 1, bfloat16 = 2, int32 = 3, int64 = 4, uint8 = 5, uint16 = 6 };
 
 struct View {
   void* data;

@@ -16,8 +16,9 @@ from . import pixels, side_data
 from .decoding import Picture, PictureDecoder, time_base
 from .encoding import PictureEncoder, colour_space
 
-# Is given each frame in order, as sRGB floats in [0, 1] shaped (1, 3, H, W), with its time in seconds.
-# Returns a function that makes the new frame, which may run while later frames are given.
+# Is given each frame in order, as sRGB floats in [0, 1] shaped (1, 3, H, W), with its time in seconds, and
+# may overwrite it. Returns a function that makes the new frame, which may run while later frames are given.
+# That frame need not be clamped.
 Transform = Callable[[Tensor, float], Callable[[], Tensor]]
 
 
@@ -59,7 +60,7 @@ class PictureTrack:
         before, space = pixels.to_rgb(picture.frame, self._device), colour_space(self.first)
         if (own := colour_space(picture.frame)) != space:
             before = own.convert(before, space)
-        after = self._fitted(space.enhance(transform, before), picture)
+        after = self._fitted(space.enhance(transform, before.clone() if self._side_by_side else before), picture)
         if self._side_by_side:  # as it is shown, after its rotation
             pair, turn = [self._fitted(before, picture), after], self.first.rotation % 360
             after = torch.cat(pair[::-1] if turn in (180, 270) else pair, dim=2 if turn % 180 == 90 else 3)
@@ -75,7 +76,7 @@ class PictureTrack:
         if max(height - rows, width - columns) <= 2:
             rows, columns = height, width
         if rgb.shape[2:] != (rows, columns):
-            rgb = F.interpolate(rgb, (rows, columns), mode="bicubic", antialias=True).clamp_(0, 1)
+            rgb = F.interpolate(rgb.clamp(0, 1), (rows, columns), mode="bicubic", antialias=True)
         if (rows, columns) != (height, width):
             top, left = (height - rows) // 2, (width - columns) // 2
             rgb = F.pad(rgb, (left, width - columns - left, top, height - rows - top))

@@ -1,7 +1,7 @@
 """Between a frame's planes of integers and RGB floats.
 
-This is done in torch, on the model's device. swscale's quick paths round downwards, which brightening would magnify
-into a tint, and its exact ones are slower and round to whole RGB levels.
+This is done by `kernels.yuv`, on the model's device. swscale's quick paths round downwards, which brightening would
+magnify into a tint, and its exact ones are slower and round to whole RGB levels.
 """
 
 import re
@@ -15,8 +15,8 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from torch import Tensor
 
 from ...common.errors import LowlightError
-from ...kernels.tensors import new_map
-from ..colour import strips
+from ...kernels.yuv.op import rgb_to_yuv, yuv_to_rgb
+from ...kernels.yuv.reference import Coding
 
 # Matrices, as ITU-T H.273 numbers them.
 _RGB, BT709, UNSPECIFIED, _BT601, _YCGCO, BT2020 = 0, 1, 2, 6, 8, 9
@@ -83,66 +83,20 @@ def subsampling(layout: av.VideoFormat) -> str:
 
 
 def to_rgb(frame: av.VideoFrame, device: torch.device) -> Tensor:
-    """(1, 3, H, W) in [0, 1].
-
-    Subsampled chroma is repeated, which `from_rgb` undoes exactly, so an unchanged picture is neither blurred nor
-    shifted wherever its chroma is sited.
-    """
+    """(1, 3, H, W) in [0, 1]. The planes reach the device as integers."""
     planes = [plane.to(device) for plane in _planes(frame)]
-    coding = _coding(matrix_of(frame), is_full_range(frame), frame.format.components[0].bits)
-    matrix, zero = np.linalg.inv(coding[0]), coding[1].tolist()
+    if len(planes) == 1:
+        return yuv_to_rgb(planes * 3, _coding(frame, _RGB))
     if is_rgb(frame):
         green, blue, red = planes
-        return torch.stack([red, green, blue])[None].float().sub_(zero[0]).mul_(matrix[0, 0]).clamp_(0, 1)
-    if len(planes) == 1:
-        return planes[0].float().sub_(zero[0]).mul_(matrix[0, 0]).clamp_(0, 1).repeat(1, 3, 1, 1)
-
-    height, width = frame.height, frame.width
-    down, across = _chroma_steps(frame)
-    luma = _even(planes[0], 0) if down == 2 else planes[0]
-    rgb = new_map(luma, (1, 3, len(luma), width), torch.float32, torch.contiguous_format)
-    weights = rgb.new_tensor(matrix[:, 1:])
-    for rows in strips(rgb):
-        chroma = torch.stack([plane[rows.start // down : rows.stop // down] for plane in planes[1:]]).float()
-        count = chroma.shape[1]
-        colour = (weights @ chroma.sub_(zero[1]).flatten(1)).sub_(zero[0] * matrix[0, 0]).view(3, count, 1, -1)
-        if across == 2:
-            colour = torch.view_as_real(torch.complex(colour, colour)).flatten(3)[..., :width]  # the quickest repeat
-        strip = rgb[0, :, rows].view(3, count, down, width)
-        torch.add(colour, luma[rows].float().view(count, down, width), alpha=matrix[0, 0], out=strip).clamp_(0, 1)
-    return rgb[:, :, :height]
+        planes = [red, green, blue]
+    return yuv_to_rgb(planes, _coding(frame, matrix_of(frame)))
 
 
 def from_rgb(rgb: Tensor, frame: av.VideoFrame, matrix_code: int) -> None:
-    """Fill a planar YUV frame from (1, 3, H, W) in [0, 1]."""
-    bits, (luma, *chroma) = frame.format.components[0].bits, _planes(frame)
-    down, across = _chroma_steps(frame)
-    matrix, zero = _coding(matrix_code, is_full_range(frame), bits)
-    # Half a level is added so that the cast to integers rounds.
-    weights, zero = rgb.new_tensor(matrix[1:] / (down * across)), zero + 0.5
-    for rows in strips(rgb):
-        red, green, blue = strip = rgb[0, :, rows]
-        levels = (red * matrix[0, 0]).add_(green, alpha=matrix[0, 1]).add_(blue, alpha=matrix[0, 2]).add_(zero[0])
-        luma[rows] = levels.to(torch.int16)  # a CPU casts to bytes faster by way of this, and a GPU sends less
-
-        strip = _pair_sums(strip, 1) if down == 2 else strip
-        levels = (weights @ strip.flatten(1)).view(2, -1, frame.width)
-        levels = _pair_sums(levels, 2) if across == 2 else levels
-        for plane, values in zip(chroma, levels.add_(zero[1]).clamp_(max=2**bits - 1).to(torch.int16), strict=True):
-            plane[rows.start // down : rows.stop // down] = values
-
-
-def _chroma_steps(frame: av.VideoFrame) -> tuple[int, int]:
-    """How many rows and columns share a chroma sample."""
-    return {"420": (2, 2), "422": (1, 2), "444": (1, 1)}[subsampling(frame.format)]
-
-
-def _even(x: Tensor, dim: int) -> Tensor:
-    return torch.cat([x, x.narrow(dim, -1, 1)], dim) if x.shape[dim] % 2 else x
-
-
-def _pair_sums(x: Tensor, dim: int) -> Tensor:
-    return torch.add(*_even(x, dim).unflatten(dim, (-1, 2)).unbind(dim + 1))
+    """Fill a planar YUV frame from (1, 3, H, W), which is clamped to [0, 1] on the way."""
+    if not rgb_to_yuv(rgb, _coding(frame, matrix_code), _planes(frame)):
+        raise LowlightError("the model's output is not a number; its weights may be damaged")
 
 
 def _planes(frame: av.VideoFrame) -> list[Tensor]:
@@ -155,18 +109,22 @@ def _planes(frame: av.VideoFrame) -> list[Tensor]:
     return views
 
 
+def _coding(frame: av.VideoFrame, matrix_code: int) -> Coding:
+    return _cached_coding(matrix_code, is_full_range(frame), frame.format.components[0].bits)
+
+
 @lru_cache(maxsize=32)
-def _coding(matrix_code: int, full_range: bool, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and offset that take RGB in [0, 1] to a frame's levels."""
-    step = 2 ** (bits - 8)
-    luma, chroma, black = (2**bits - 1, 2**bits - 1, 0) if full_range else (219 * step, 224 * step, 16 * step)
+def _cached_coding(matrix_code: int, full_range: bool, bits: int) -> Coding:
+    step, top = 2 ** (bits - 8), 2**bits - 1
+    luma, chroma, black = (top, top, 0) if full_range else (219 * step, 224 * step, 16 * step)
     if matrix_code == _RGB:
-        return np.eye(3) * luma, np.full(3, black)
-    if matrix_code == _YCGCO:
-        rows = np.array([[1, 2, 1], [-1, 2, -1], [2, 0, -2]]) / 4 * luma
+        matrix = np.eye(3) * luma
+    elif matrix_code == _YCGCO:
+        matrix = np.array([[1, 2, 1], [-1, 2, -1], [2, 0, -2]]) / 4 * luma
     else:
         red, blue = LUMA_WEIGHTS[matrix_code]
         y = np.array([red, 1 - red - blue, blue])
         cb, cr = (np.eye(3)[2] - y) / (2 - 2 * blue), (np.eye(3)[0] - y) / (2 - 2 * red)
-        rows = np.array([y * luma, cb * chroma, cr * chroma])
-    return rows, np.array([black, 128 * step, 128 * step])
+        matrix = np.array([y * luma, cb * chroma, cr * chroma])
+    zero = [black] * 3 if matrix_code == _RGB else [black, 128 * step, 128 * step]
+    return Coding(matrix.tolist(), np.linalg.inv(matrix).tolist(), zero, top)

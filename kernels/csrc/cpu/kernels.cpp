@@ -5,6 +5,7 @@
 #include "norm_affine.h"
 #include "plane_statistics.h"
 #include "ssim.h"
+#include "yuv.h"
 
 #define LOWLIGHT_QUOTE(name) #name
 #define LOWLIGHT_NAME(name) LOWLIGHT_QUOTE(name)
@@ -14,7 +15,8 @@ namespace lowlight::LOWLIGHT_ISA {
 const CpuKernels kernels = {
     LOWLIGHT_NAME(LOWLIGHT_ISA), kThreaded,          curve_forward,        curve_backward,
     norm_affine_forward,         norm_affine_replay, norm_affine_backward, plane_statistics_forward,
-    plane_statistics_backward,   ssim_forward,       ssim_backward,        &layers::kernels,
+    plane_statistics_backward,   ssim_forward,       ssim_backward,        yuv::to_rgb,
+    yuv::from_rgb,               &layers::kernels,
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA

@@ -12,6 +12,10 @@ namespace lowlight {
 constexpr int kWindow = 11;  // of SSIM
 using Taps = std::array<float, kWindow>;
 
+using Triple = std::array<float, 3>;
+using ColourMatrix = std::array<Triple, 3>;
+using YuvPlanes = std::array<View, 3>;
+
 struct CpuKernels {
   const char* instruction_set;
   bool threaded;
@@ -29,6 +33,8 @@ struct CpuKernels {
                                     View ties, View grad_x);
   void (*ssim_forward)(int, View x, View y, Taps taps, float c1, float c2, View out);
   void (*ssim_backward)(int, View grad, View x, View y, Taps taps, float c1, float c2, View grad_x);
+  void (*yuv_to_rgb)(int, YuvPlanes planes, ColourMatrix inverse, Triple zero, View rgb);
+  void (*rgb_to_yuv)(int, View rgb, ColourMatrix matrix, Triple zero, int top, YuvPlanes planes, View has_nan);
   const LayerKernels* layers;
 };
 

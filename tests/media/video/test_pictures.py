@@ -68,6 +68,26 @@ def test_an_unchanged_picture_keeps_every_level(clips, name, size):
     np.testing.assert_array_equal(read(again), read(frame))
 
 
+@pytest.mark.parametrize("matrix", [*pixels.LUMA_WEIGHTS, 8])
+@pytest.mark.parametrize("name", ["yuv420p", "yuvj420p", "yuv422p10le", "gray", "gray12le"])
+def test_a_frame_without_colour_is_exactly_grey(clips, name, matrix):
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(clips.picture()[..., 1]), "gray").reformat(format=name)
+    frame.colorspace = matrix
+    rgb = read(frame)
+    assert rgb.std() > 10 and not np.ptp(rgb, axis=2).any()
+
+
+@pytest.mark.parametrize("options", [{}, HLG, {"sample_aspect_ratio": Fraction(3, 2)}])
+def test_a_result_is_clamped_and_a_nan_is_refused(clips, options):
+    source = clips.make("in.mp4", [0], (64, 64), sound=None, **options)
+    changes = (lambda rgb: 4 * rgb - 1, lambda rgb: (4 * rgb - 1).clamp(0, 1))
+    unclamped, clamped = (read(clips.frames(clips.rewrite(source, "out.webm", change))[0]) for change in changes)
+    np.testing.assert_array_equal(unclamped, clamped)
+    with pytest.raises(LowlightError, match="not a number"):
+        clips.rewrite(source, "bad.webm", lambda rgb: rgb.where(rgb < rgb.max(), torch.nan))
+    assert not (clips.folder / "bad.webm").exists()
+
+
 def test_a_matrix_that_cannot_be_read_is_refused():
     frame = av.VideoFrame(4, 4)
     frame.colorspace = 14
@@ -177,7 +197,8 @@ def test_rotation_survives_a_change_of_container(clips, name):
 
 @pytest.mark.parametrize("rotation", [0, 90, 180, -90])
 def test_side_by_side_shows_the_input_on_the_left(clips, rotation):
-    target = clips.rewrite(clips.make("in.mp4", rotation=rotation), "out.mp4", torch.ones_like, side_by_side=True)
+    source = clips.make("in.mp4", rotation=rotation)
+    target = clips.rewrite(source, "out.mp4", lambda rgb: rgb.fill_(1), side_by_side=True)
     left, right = np.split(np.rot90(clips.rgb(target), clips.frames(target)[0].rotation // 90), 2, axis=1)
     assert np.abs(left - np.rot90(clips.picture(), rotation // 90)).mean() < 6
     assert right.mean() > 245

@@ -1,0 +1,1 @@
+"""Between a video frame's three planes of integers and RGB floats."""
