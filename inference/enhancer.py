@@ -1,7 +1,8 @@
 """A model made ready to enhance images."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -94,12 +95,18 @@ class Enhancer:
             return images.clone()
         render = render or self.runner.render
         result = new_map(images)  # made out here, or the caller could not edit it or use it in autograd
-        lowered = self.dtype != torch.float32
-        with torch.inference_mode(), torch.autocast(self.device.type, self.dtype if lowered else None, lowered):
+        with self.running():
             count = self.runner.batch_size(*images.shape[2:]) if len(images) > 1 else 1
             for some, part in zip(images.split(count), result.split(count), strict=True):
                 render(ImageBuffers(some, part, self.strength, self.device))
         return result
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """The modes that the model runs in, on this thread: no autograd, and this enhancer's dtype."""
+        lowered = self.dtype != torch.float32
+        with torch.inference_mode(), torch.autocast(self.device.type, self.dtype if lowered else None, lowered):
+            yield
 
 
 def enhance(

@@ -115,7 +115,7 @@ class Network(nn.Module):
         """The output, and the values of the named nodes (which keep any padding)."""
         values = self.features(x, [self.output, *names])
         output = values[self.output]
-        if self.multiple > 1:
+        if self.multiple > 1 and (torch.compiler.is_compiling() or output.shape[2:] != x.shape[2:]):
             output = output.narrow(2, 0, x.shape[2]).narrow(3, 0, x.shape[3])
         return output, {name: values[name] for name in names}
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,7 @@ def _traced(model: nn.Module, size: Size | None) -> torch.export.ExportedProgram
 
 @_quiet()
 def as_onnx(model: nn.Module, size: Size | None) -> Exported:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or importing it reports to its makers
     optimizer, runtime = require("onnxscript.optimizer", "export"), require("onnxruntime", "export")
     with statistics_from(Float16Safe()):
         traced = _traced(model, size)
