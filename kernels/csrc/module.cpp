@@ -79,6 +79,8 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "ssim_backward", &CpuKernels::ssim_backward);
   bind_kernel(module, "yuv_to_rgb", &CpuKernels::yuv_to_rgb);
   bind_kernel(module, "rgb_to_yuv", &CpuKernels::rgb_to_yuv);
+  bind_kernel(module, "winograd_conv", &LayerKernels::winograd_conv);
+  bind_kernel(module, "gemm_conv", &LayerKernels::gemm_conv);
   bind_kernel(module, "copy_add", &LayerKernels::copy_add);
   bind_kernel(module, "direct_conv_forward", &LayerKernels::direct_conv_forward);
   bind_kernel(module, "direct_conv_backward", &LayerKernels::direct_conv_backward);

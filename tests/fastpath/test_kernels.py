@@ -20,6 +20,7 @@ from lowlight.fastpath.composition import composed
 from lowlight.fastpath.copying import concat
 from lowlight.fastpath.direct_conv import direct_conv
 from lowlight.fastpath.native import FUSED_ACTIVATIONS as FUSED
+from lowlight.fastpath.nhwc_conv import gemm_conv, winograd_conv
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 examples = settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -41,6 +42,8 @@ LAYOUTS = {
 }
 layouts = st.sampled_from(list(LAYOUTS))
 sizes = st.tuples(st.integers(1, 2), st.integers(1, 40), st.integers(1, 90))
+small_sizes = st.tuples(st.integers(1, 2), st.integers(1, 18), st.integers(1, 30))
+concatenated = st.lists(st.tuples(st.integers(1, 35), layouts), min_size=1, max_size=2)
 sides = st.sampled_from([1, 3, 5, 7])
 
 
@@ -113,6 +116,89 @@ def test_packed_weights_follow_every_change_and_go_with_their_owner():
         conv = Conv(16, 16)
         assert_rewrite(conv, x)
     assert len(onednn._packed) <= held
+
+
+def exact_conv(parts, weight, bias, activation="none", stride=1):
+    padding = weight.shape[2] // 2, weight.shape[3] // 2
+    out = F.conv2d(torch.cat(parts, 1).double(), weight.double(), bias.double(), stride, padding)
+    return activate(out, activation)
+
+
+def filters(outputs, parts, *sides):
+    shape = outputs, sum(part.shape[1] for part in parts), *sides
+    return torch.randn(shape) / torch.Size(shape[1:]).numel() ** 0.5, torch.randn(outputs)
+
+
+@torch.no_grad()
+def test_winograd_convolution():
+    @examples
+    @given(
+        small_sizes,
+        concatenated,
+        st.integers(1, 50),
+        layouts,
+        st.sampled_from(FUSED),
+        st.booleans(),
+        st.none() | layouts,
+    )
+    def check(size, widths, outputs, weight_layout, activation, flipped, residual_layout):
+        parts = [noise(size, *part) for part in widths]
+        weight, bias = filters(outputs, parts, 3, 3)
+        weight, residual = LAYOUTS[weight_layout](weight), residual_layout and noise(size, outputs, residual_layout)
+        exact = exact_conv(parts, weight.flip(2, 3) if flipped else weight, bias, activation)
+        actual = winograd_conv(parts, weight, bias, activation, 0.2, flipped=flipped, residual=residual)
+        assert_close(actual, exact if residual is None else exact + residual)
+        assert actual.is_contiguous(memory_format=torch.channels_last)
+
+    check()
+
+
+@torch.no_grad()
+def test_gemm_convolution():
+    @examples
+    @given(
+        small_sizes,
+        concatenated,
+        st.integers(1, 50),
+        sides,
+        sides,
+        st.integers(1, 3),
+        st.sampled_from(FUSED),
+        st.none() | layouts,
+    )
+    def check(size, widths, outputs, height, width, stride, activation, residual_layout):
+        parts = [noise(size, *part) for part in widths]
+        weight, bias = filters(outputs, parts, height, width)
+        exact = exact_conv(parts, weight, bias, activation, stride)
+        residual = residual_layout and LAYOUTS[residual_layout](torch.randn(exact.shape))
+        actual = gemm_conv(parts, weight, bias, activation, 0.2, stride=stride, residual=residual)
+        assert_close(actual, exact if residual is None else exact + residual)
+
+    check()
+
+
+@pytest.mark.parametrize("convolve", [winograd_conv, gemm_conv])
+@pytest.mark.parametrize(("size", "channels"), [((2, 29, 230), 16), ((1, 9, 70), 136)])
+@torch.no_grad()
+def test_summed_kernels_on_threads_into_part_of_a_map(convolve, size, channels, three_threads):
+    x, whole = noise(size, channels, "channels_last"), noise(size, channels + 8, "channels_last")
+    weights, biases = zip(*(filters(channels, [x], *sides) for sides in ((1, 3), (3, 3), (3, 1))), strict=True)
+    exact = whole.double()
+    exact[:, 3:-5] = sum(exact_conv([x], *term) for term in zip(weights, biases, strict=True))
+    convolve(x, weights, biases, out=whole[:, 3:-5])
+    assert_close(whole, exact)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@torch.no_grad()
+def test_winograd_keeps_a_value_that_is_not_finite_to_its_neighbours(value):
+    x = noise((16, 12, 12), 20, "channels_last")
+    for image in range(16):  # at each place in a tile
+        x[image, image + 4, 4 + image // 4, 4 + image % 4] = value
+    weight, bias = filters(24, [x], 3, 3)
+    exact = exact_conv([x], weight, bias, "leaky_relu").float()
+    actual = winograd_conv(x, weight, bias, "leaky_relu", 0.2)
+    torch.testing.assert_close(actual, exact, rtol=0, atol=2e-5, equal_nan=True)
 
 
 def test_dense_convolution_in_bands(as_if_large, monkeypatch):

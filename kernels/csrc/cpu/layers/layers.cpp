@@ -4,6 +4,7 @@
 #include "bounded_curve.h"
 #include "channel_pool.h"
 #include "concat_conv1x1.h"
+#include "convolutions.h"
 #include "copy_add.h"
 #include "depthwise_mlp.h"
 #include "direct_conv.h"
@@ -17,6 +18,7 @@
 namespace lowlight::LOWLIGHT_ISA::layers {
 
 const LayerKernels kernels = {
+    winograd_conv, gemm_conv,
     copy_add, direct_conv_forward, direct_conv_backward, concat_conv1x1, channel_pool, channel_pool_backward,
     weight_gradient, lg_iffb_local_branch, bounded_curve, tone, retouch, overview, spread, shuffle<true>,
     shuffle<false>, depthwise_mlp,

@@ -1,0 +1,21 @@
+// Compiled once for each instruction set, into the namespace that LOWLIGHT_ISA names.
+#include "convolutions.h"
+
+#include "gemm_conv.h"
+#include "winograd.h"
+
+namespace lowlight::LOWLIGHT_ISA::layers {
+
+void winograd_conv(int threads, Views parts, Views weights, Views biases, bool flipped, int activation, float slope,
+                   std::optional<View> residual, View out) {
+  const DenseLayer layer(threads, weights, biases, flipped, {activation, slope}, residual, out);
+  winograd::convolve(threads, parts, layer);
+}
+
+void gemm_conv(int threads, Views parts, Views weights, Views biases, int stride, int activation, float slope,
+               std::optional<View> residual, View out) {
+  const DenseLayer layer(threads, weights, biases, false, {activation, slope}, residual, out);
+  convolve_by_gemm(threads, parts, stride, layer);
+}
+
+}  // namespace lowlight::LOWLIGHT_ISA::layers
