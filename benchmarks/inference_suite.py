@@ -104,10 +104,13 @@ def prepare(case: Case, contender: str) -> list[Run]:
     if contender in ("openvino", OPENVINO_DEFAULT):
         dtype = runtime_precisions(case, ["openvino"])[contender]
         return [runtimes.openvino(*_graph_and_input(replace(case, dtype=None)), dtype)]
-    model, x = _model_and_input(case)
     if contender == "lowlight":
-        return [within(partial(_inferring, "auto"), partial(model, x))]
+        run = within(partial(_inferring, "auto"), partial(*_model_and_input(replace(case, dtype=None))))
+        if case.dtype not in (None, torch.float32):  # as `Enhancer(dtype=...)` runs it
+            run = within(partial(torch.autocast, case.device.type, case.dtype), run)
+        return [run]
 
+    model, x = _model_and_input(case)
     model = _for_rivals(model, x)
     runs = []
     # Compiling is slow, and on a GPU channels_last is known to win.
