@@ -30,7 +30,7 @@ class Wire(NamedTuple):
     same_as: str | None  # an earlier wire whose module it runs again
 
 
-class _Copy(NamedTuple):
+class Copy(NamedTuple):
     """One copy of a block or a subgraph. `owner` is the path of the copy that holds its weights."""
 
     block: str
@@ -39,12 +39,12 @@ class _Copy(NamedTuple):
 
 
 class Wiring:
-    """`wires` in running order, and `names`: for every name in the recipe, the value that it stands for."""
+    """`wires` in running order. For a name in the recipe, `names` gives its value and `copies` the blocks it runs."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._visits = 0
-        self._copies: dict[str, list[_Copy]] = {}
+        self.copies: dict[str, list[Copy]] = {}
         self.wires: list[Wire] = []
         self.names = {INPUT: INPUT}
         self.output = self._graph(recipe.nodes, {INPUT: INPUT}, recipe.params, "", None, 0)
@@ -67,7 +67,7 @@ class Wiring:
                 sources = [previous] if node.sources is None else self._sources(node.sources, inputs, prefix, nodes)
                 copies = self._copies_of(node, params, prefix, nodes, depth)
             if owner is not None:
-                copies = self._copies[f"{owner}.{name}"]
+                copies = self.copies[f"{owner}.{name}"]
             # Numbered by how the recipe is written, so that changing a count keeps the weights' names.
             numbered = node.repeat != 1 or len(copies) != 1
             paths = [prefix + (f"{name}.{index}" if numbered else name) for index in range(len(copies))]
@@ -76,8 +76,8 @@ class Wiring:
                 sources[0] = self._instance(path, copy, tuple(sources), depth)
                 outputs.append(sources[0])
             if node.collect and len(outputs) > 1:
-                sources[0] = self._instance(f"{prefix}{name}.all", _Copy("concat", {}), tuple(outputs), depth)
-            self._copies[prefix + name] = [self._copies[path][0] for path in paths]
+                sources[0] = self._instance(f"{prefix}{name}.all", Copy("concat", {}), tuple(outputs), depth)
+            self.copies[prefix + name] = [self.copies[path][0] for path in paths]
             self.names[prefix + name] = previous = sources[0]
         return previous
 
@@ -94,17 +94,17 @@ class Wiring:
 
     def _copies_of(
         self, node: Node, params: dict[str, Any], prefix: str, nodes: Mapping[str, Node], depth: int
-    ) -> list[_Copy]:
+    ) -> list[Copy]:
         options = substitute(dict(node.model_extra or {}), params)
         repeat = substitute(node.repeat, params)
         if node.same_as is None:
-            copies = [_Copy(self._checked_block(substitute(node.block, params), options), options)]
+            copies = [Copy(self._checked_block(substitute(node.block, params), options), options)]
         elif node.block is not None or options:
             raise LowlightError(f"it takes its block and options from {node.same_as!r}, and can have none of its own")
-        elif prefix + node.same_as in self._copies:
-            copies = self._copies[prefix + node.same_as]
+        elif prefix + node.same_as in self.copies:
+            copies = self.copies[prefix + node.same_as]
         else:
-            raise _not_found("same_as", node.same_as, _inside(prefix, self._copies), nodes)
+            raise _not_found("same_as", node.same_as, _inside(prefix, self.copies), nodes)
         if type(repeat) is not int or repeat < 0:
             raise LowlightError(f"repeat must be a whole number from 0 up, not {repeat!r}")
         self._visits += max(repeat * len(copies), 1)
@@ -125,9 +125,9 @@ class Wiring:
             raise unknown_block(block, self._recipe.subgraphs)
         return block
 
-    def _instance(self, path: str, copy: _Copy, sources: tuple[str, ...], depth: int) -> str:
+    def _instance(self, path: str, copy: Copy, sources: tuple[str, ...], depth: int) -> str:
         block, options, owner = copy
-        self._copies[path] = [_Copy(block, options, owner or path)]
+        self.copies[path] = [Copy(block, options, owner or path)]
         subgraph = self._recipe.subgraphs.get(block)
         if subgraph is None:
             self.wires.append(Wire(path, {"block": block} | options, sources, self._outputs(path, block), owner))

@@ -1,11 +1,13 @@
 import json
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...common.errors import LowlightError
-from ..options import Overrides, Plugins
+from ...common.outputs import own_outputs
+from ..options import Overrides, Overwrite, Plugins
 from ..tables import print_table
 
 LARGEST_PIXELS = 4096 * 2160
@@ -17,12 +19,17 @@ def command(
     size: Annotated[str, typer.Option(help="WIDTHxHEIGHT of the input.")] = "600x400",
     folded: Annotated[bool, typer.Option("--folded", help="As it runs for inference.")] = False,
     schema: Annotated[bool, typer.Option("--schema", help="Print the JSON schema of recipes, for editors.")] = False,
+    diagram: Annotated[
+        Path | None, typer.Option(help="Draw the model in this .svg, .png, .pdf or .dot file, and print no table.")
+    ] = None,
+    overwrite: Overwrite = False,
     plugin: Plugins = None,
 ) -> None:
-    """Print each node of a model with its shape, parameters and MACs."""
+    """Print each node of a model with its shape, parameters and MACs, or draw the model as a diagram."""
     from ...blocks import reparameterize
     from ...losses.objective import check_terms
     from ...models import Network, find_recipe
+    from ...models.diagram import draw_diagram
     from ...models.network import build_network
     from ...models.schema import recipe_file_schema
     from ...models.summary import summarize
@@ -37,6 +44,11 @@ def command(
     check_terms(recipe.train.losses)
     network = reparameterize(build_network(recipe)) if folded else build_network(recipe).eval()
     assert isinstance(network, Network)
+    if diagram:
+        with own_outputs("show", [diagram], overwrite):
+            draw_diagram(network, diagram)
+        typer.echo(f"diagram: {diagram}")
+        return
     nodes = summarize(network, int(match[2]), int(match[1]))
     rows = []
     for node in nodes:
