@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -87,6 +88,8 @@ def command(
             plans.append(claim.enter_context(claimed_plan(plan_job, _targets, _print_waiting)))
         (plan,) = ranks.gather(plans)
         tasks, results = ranks.share(plan.tasks), Results(settings, overwrite)
+        if any(task.is_video for task in tasks):
+            _let_idle_threads_sleep()
         outcomes: list[Outcome] = []
         noted: Counter[str] = Counter()
         with _progress(tasks, shown=ranks.rank == 0) as show:
@@ -127,6 +130,12 @@ def _targets(plan: "Plan") -> list[Path]:
 
 def _print_waiting(folder: Path) -> None:
     print(f"note: waiting for another job, which is writing some of the same files in {folder}", file=sys.stderr)
+
+
+def _let_idle_threads_sleep() -> None:
+    """OpenMP's threads otherwise spin between operations, on cores that the encoder needs."""
+    if "torch" not in sys.modules:  # OpenMP reads this when it is loaded
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _unfreeze_for_triton() -> None:

@@ -16,7 +16,7 @@ from ..colour import ColourSpace
 from . import pixels, side_data
 from .decoding import Picture, frame_rate, time_base
 
-_OPTIONS = {
+ENCODER_OPTIONS = {
     "libx264": {"crf": "18", "preset": "veryfast"},
     "libx265": {"crf": "20", "preset": "superfast", "x265-params": "log-level=error"},
     "libvpx-vp9": {"crf": "24", "b": "0", "deadline": "realtime", "cpu-used": "6"},
@@ -68,7 +68,9 @@ class PictureEncoder:
         self.coding = coding = choose_coding(writer.format.name, track.codec_context.name, first)
         os.environ.setdefault("SVT_LOG", "1")  # SVT-AV1's only switch for printing nothing but errors
 
-        self.stream = cast(av.VideoStream, writer.add_stream(coding.codec, frame_rate(track), _OPTIONS[coding.codec]))
+        self.stream = cast(
+            av.VideoStream, writer.add_stream(coding.codec, frame_rate(track), ENCODER_OPTIONS[coding.codec])
+        )
         context = self.stream.codec_context
         if not side_by_side:  # two pictures are no longer a sphere or a stereo pair
             side_data.copy_from_container(track, first, self.stream)
