@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..common.errors import LowlightError
 from . import image_types
 from .enhancer import Enhancer
+from .frames import FrameBuffers
 from .settings import DEFAULT_MODEL
 from .smoothing import StatisticsSmoother
 
@@ -47,11 +48,24 @@ class Stream:
             raise LowlightError(f"a stream takes one frame at a time, not {len(images)}")
         return self.enhancer.process(images, partial(self._smoother.render, seconds=self._elapsed(time)))
 
-    def prepare(self, images: Tensor, time: float | None = None) -> Callable[[], Tensor]:
-        """`process` in two steps. This one must be in order; the one that it returns can run beside later frames'."""
+    def prepare(self, frame: Tensor, time: float | None = None) -> Callable[[], Tensor]:
+        """`process` in two steps, for a video file's frame as `FrameBuffers` takes and returns it.
+
+        This step must be in order. The one that it returns can run beside later frames'.
+        """
         enhancer = self.enhancer
-        enhancer.process(images, partial(self._smoother.follow, seconds=self._elapsed(time)))
-        return partial(enhancer.process, images, partial(enhancer.runner.render, statistics=self._smoother.statistics))
+        if enhancer.strength == 0:
+            return lambda: frame
+        buffers = FrameBuffers(frame, enhancer.strength)
+        with enhancer.running():
+            self._smoother.follow(buffers, self._elapsed(time))
+        statistics = self._smoother.statistics
+
+        def render() -> Tensor:
+            with enhancer.running():
+                return buffers.rendered(enhancer.runner, statistics)
+
+        return render
 
     def _elapsed(self, time: float | None) -> float:
         time = float(time) if time is not None and math.isfinite(time) else None

@@ -42,7 +42,7 @@ def enhance_video(
 def _frames_at_once(enhancer: Enhancer, pixels: int) -> int:
     """On a CPU, a frame for each thread, as far as memory allows.
 
-    Threads that share one frame meet after every operation, and spin there whenever the encoder has taken a core.
+    Threads that share one frame meet after every operation, and wait there whenever the encoder has taken a core.
     """
     if enhancer.device.type != "cpu":
         return 1

@@ -1,7 +1,9 @@
 import av
 import numpy as np
+import pytest
 import torch
 
+from lowlight.blocks import whole_image
 from lowlight.inference import Enhancer, Stream, video
 from lowlight.media.video import pixels
 
@@ -29,3 +31,30 @@ def test_a_file_gets_the_frames_of_a_stream_however_many_run_at_once(gain_model,
     stream = Stream(enhancer, fps=25)
     expected = [stream(frame).mean() for frame in frames_of(tmp_path / "in.mp4")]
     np.testing.assert_allclose(levels[1], expected, atol=4 / 255)  # the encoder's loss
+
+
+class WritesToItsInput(torch.nn.Module):
+    def forward(self, x):
+        x.mul_(3)
+        return x / (2 * whole_image().summary(x).mean.mean())
+
+
+@pytest.mark.parametrize("grey", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"strength": 0}, {"strength": 0.5}, {"strength": 2}, {"tile": 96}, {"model": WritesToItsInput()}],
+    ids=["plain", "none", "half", "double", "tiled", "in place"],
+)
+def test_a_file_s_frame_becomes_what_an_image_does(gain_model, dark, options, grey):
+    enhancer = Enhancer(**{"model": gain_model, "device": "cpu"} | options)
+    frame = torch.from_numpy(dark[::3, ::3, [1, 1, 1] if grey else [0, 1, 2]]).permute(2, 0, 1)[None].contiguous() / 255
+    frame[..., :8, :8] = 0.9  # a lamp, which the model takes past white
+    expected = enhancer(frame)
+    result = Stream(enhancer).prepare(frame)()
+    torch.testing.assert_close(result.clamp(0, 1), expected)
+    assert torch.equal(result[:, :2], result[:, 1:]) == grey
+
+
+def test_a_plain_frame_is_not_copied_on_its_way_to_or_from_the_model():
+    frame = torch.rand(1, 3, 16, 24)
+    assert Stream(Enhancer(torch.nn.Identity(), device="cpu")).prepare(frame)().data_ptr() == frame.data_ptr()
