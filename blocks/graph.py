@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .statistics import MEASURED, statistics_from, whole_image
 
+INPUT = "input"  # the name of the photo
+
 Blocks = Mapping[str, Any]  # what to call for each step, by the step's name
 
 

@@ -20,6 +20,17 @@ def children(module: nn.Module) -> dict[str, Any]:
     return module._modules
 
 
+def tables_of(module: nn.Module) -> tuple[dict[Any, Any], ...]:
+    """The live dictionaries that hold its attributes, children, weights and hooks."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    return vars(module), module._modules, module._parameters, module._buffers, *hooks
+
+
+def weights_of(module: nn.Module) -> list[Tensor]:
+    """Its own parameters and buffers."""
+    return [tensor for tensor in (*module._parameters.values(), *module._buffers.values()) if tensor is not None]
+
+
 def shallow_copy(module: nn.Module, kind: type[nn.Module], parts: dict[str, Any], changes: dict[str, Any]) -> Any:
     """An instance of `kind` with the parameters and buffers of `module`, other children, and changed attributes."""
     copy = object.__new__(kind)
@@ -53,6 +64,9 @@ def allow_sides_of_one(program: torch.export.ExportedProgram) -> None:
     for symbol, bounds in program.range_constraints.items():
         program.range_constraints[symbol] = type(bounds)(min(bounds.lower, 1), bounds.upper)
     program._guards_code = [guard for guard in program._guards_code if not guard.endswith("!= 1")]
+
+
+in_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 def in_dispatch_mode() -> bool:

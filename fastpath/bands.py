@@ -28,6 +28,10 @@ class _State(threading.local):
 _state = _State()
 
 
+def fits_one_band(elements: int) -> bool:
+    return 4 * elements <= BAND_BYTES
+
+
 def in_bands(
     function: Callable[..., Tensor],
     inputs: Sequence[Tensor],
@@ -48,7 +52,7 @@ def in_bands(
         residual, out: where to write the result, and what to add to it first. Only under `is_cpu_inference`.
     """
     batch, rows = inputs[0].shape[0], rows or inputs[0].shape[2]
-    fits = _state.in_band or 4 * widest * batch <= BAND_BYTES
+    fits = _state.in_band or fits_one_band(widest * batch)
     if fits or not is_cpu_inference(*inputs) or not _line_up(inputs, rows):
         whole = function(*inputs)
         if out is not None:

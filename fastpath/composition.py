@@ -9,6 +9,7 @@ from torch import Tensor
 from .convolution import FastConv
 from .direct_conv import MAX_KERNEL_SIDE, direct_conv
 from .native import is_cpu_inference
+from .nhwc_conv import gemm_conv
 
 MIN_PIXELS = 128 * 128  # below this the edges cost more than is saved
 
@@ -27,5 +28,5 @@ def composed(first: FastConv, second: FastConv, source: Tensor, x: Tensor) -> Te
         if reach := weight.shape[axis] // 2:
             before = (slice(None),) * axis
             for strip, frame in (slice(2 * reach), slice(reach)), (slice(-2 * reach, None), slice(-reach, None)):
-                out[*before, frame] = F.conv2d(x[*before, strip], weight, bias, padding="same")[*before, frame]
+                out[*before, frame] = gemm_conv(x[*before, strip], weight, bias)[*before, frame]
     return out

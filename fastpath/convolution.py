@@ -15,11 +15,12 @@ from ..kernels.tensors import memory_format
 from . import onednn
 from .bands import in_bands
 from .concat_conv import concat_conv1x1
-from .copying import concat, to_format
+from .copying import concat, concat_shape, to_format
 from .dense_conv import DenseConv
+from .dense_layer import DenseLayer
 from .direct_conv import MAX_KERNEL_SIDE, direct_conv
 from .gradients import pays_to_train
-from .native import FUSED_ACTIVATIONS, NCHW, NHWC, are_plain_float32, is_eager_cpu
+from .native import FUSED_ACTIVATIONS, NCHW, NHWC, are_plain_float32, is_cpu_inference, is_eager_cpu
 
 MIN_PIXELS = 64  # below this, choosing a kernel takes longer than PyTorch's own
 # Up to this many values, a dense convolution is over before oneDNN has set it up, and PyTorch's own is used.
@@ -49,7 +50,37 @@ class FastConv(Conv):
     def bias(self) -> Tensor:  # type: ignore[override]
         return self.weight.new_zeros(len(self.weight)) if self.own[1] is None else self.own[1]
 
+    @cached_property
+    def dense(self) -> DenseLayer | None:
+        """None if it has several groups, or weights that the kernels cannot read."""
+        pairs = [(term.weight, term.bias) for term in self.terms] or [self.own]
+        weights, biases = [weight for weight, _ in pairs], [bias for _, bias in pairs if bias is not None]
+        shape = tuple(map(max, zip(*(weight.shape for weight in weights), strict=True)))
+        fits = all(w.shape[:2] == shape[:2] for w in weights) and all(bias.shape == shape[:1] for bias in biases)
+        if not (self.groups == 1 and fits and are_plain_float32(*weights, *biases)):
+            return None
+        return DenseLayer(weights, biases, shape, self.stride[0], self.activation, self.slope)
+
+    def prepare_for_inference(self) -> None:
+        """Work out, for many calls, what does not depend on the values of the weights."""
+        if self.terms:
+            vars(self)["dense"] = self.dense
+
+    def dense_for(self, x: Tensor, channels: int) -> DenseLayer | None:
+        """The layer to infer with on maps like `x`, unless the result is better off NCHW."""
+        dense = self.dense
+        if dense is None or dense.shape[1] != channels:
+            return None
+        if x.shape[2] * x.shape[3] < MIN_PIXELS:
+            return dense
+        if self.writes_nchw or (dense.shape[0] <= MAX_DIRECT_OUTPUTS and dense.stride == 1):
+            return None
+        few_weights = channels > MAX_DIRECT_OUTPUTS and math.prod(dense.shape) <= MAX_DIRECT_GROUP_WEIGHTS
+        return None if few_weights and x.stride(1) != 1 else dense
+
     def forward(self, x: Tensor) -> Tensor:
+        if is_cpu_inference(x) and (dense := self.dense_for(x, x.shape[1])):
+            return dense([x])
         if x.shape[-2] * x.shape[-1] < MIN_PIXELS or not is_eager_cpu(x) or not self._suits_kernels(x):
             return activate(self._by_pytorch(x), self.activation, self.slope)
         weight, bias = self.weight, self.bias
@@ -96,6 +127,8 @@ class FastConv(Conv):
                 return DenseConv.apply(x, weight, bias, activation, slope)
 
         def dense(band: Tensor) -> Tensor:
+            if not torch.is_grad_enabled() and self.dense:
+                return self.dense._replace(activation=activation, slope=slope)([band])
             band = to_format(band, NHWC)
             if tiny or torch.is_grad_enabled() or not onednn.is_enabled():
                 return activate(F.conv2d(band, weight, bias, stride, self.padding, 1, groups), activation, slope)
@@ -134,6 +167,10 @@ def conv_of_concat(
     out: Tensor | None = None,
 ) -> Tensor:
     """`residual + conv(cat(part * factor))`, in `out` if that is given, and in a single pass if it can be."""
+    if type(conv) is FastConv and not factors and residual is out is None and is_cpu_inference(*parts):
+        shape = concat_shape(parts)
+        if shape and (dense := conv.dense_for(parts[0], shape[1])) and not (conv.reach == 0 and is_linear(conv)):
+            return dense(parts)
     factors = factors or [None] * len(parts)
     if is_linear(conv) and are_plain_float32(parts[0]):
         fused = concat_conv1x1(parts, factors, conv.weight, conv.bias, residual, out)

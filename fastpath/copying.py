@@ -10,6 +10,8 @@ from ..common.errors import LowlightError
 from ..kernels.tensors import memory_format
 from .native import NCHW, common_format, empty, is_eager_cpu, launch
 
+MIN_CONCAT_VALUES = 1024  # in the first part. Below this `torch.cat` is over before the kernel has started.
+
 
 def copy_add(sources: Sequence[Tensor], targets: Sequence[Tensor], addends: Sequence[Tensor] = ()) -> None:
     """Copy each source, plus its addend, into its target, whatever their memory formats. All are one size."""
@@ -56,7 +58,8 @@ def concat_shape(parts: Sequence[Tensor]) -> tuple[int, ...] | None:
 
 def concat(parts: Sequence[Tensor], residual: Tensor | None = None) -> Tensor:
     """`residual + cat(parts)` along the channels, in one pass."""
-    shape = concat_shape(parts) if is_eager_cpu(*parts, residual) else None
+    is_large = parts[0].numel() >= MIN_CONCAT_VALUES
+    shape = concat_shape(parts) if is_large and is_eager_cpu(*parts, residual) else None
     if shape is None or (residual is not None and residual.shape != shape):
         joined = torch.cat(list(parts), 1)
         return joined if residual is None else residual + joined

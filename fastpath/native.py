@@ -1,26 +1,27 @@
 """When the kernels of csrc/cpu/layers apply, and how they are called."""
 
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..common.torch_internals import in_dispatch_mode
-from ..kernels.backends import fused_request
+from ..kernels.backends import fused_request, wants_cpu_kernels
 from ..kernels.tensors import memory_format, new_map
 
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
 FUSED_ACTIVATIONS = ("none", "relu", "leaky_relu", "sigmoid", "tanh")  # Activation::Kind in activation.h
 
 
+_PLAIN_TYPES = Tensor, nn.Parameter
+
+
 def are_plain_float32(*tensors: Tensor | None) -> bool:
-    for tensor in tensors:
-        if tensor is None:
-            continue
-        if type(tensor) not in (Tensor, nn.Parameter) or not tensor.is_cpu or tensor.dtype != torch.float32:
-            return False
-        if tensor.numel() == 0:
+    for x in tensors:
+        if x is not None and not (type(x) in _PLAIN_TYPES and x.is_cpu and x.dtype is torch.float32 and x.numel()):
             return False
     return True
 
@@ -38,7 +39,7 @@ def is_eager_cpu(x: Tensor, *others: Tensor | None) -> bool:
         return False
     if x.ndim != 4 or torch.is_autocast_enabled("cpu") or in_dispatch_mode():
         return False
-    return fused_request("curve", x) in ("auto", "cpu")  # the ops and these kernels are one extension
+    return wants_cpu_kernels()
 
 
 def is_cpu_inference(x: Tensor, *others: Tensor | None) -> bool:
@@ -53,7 +54,14 @@ def empty(like: Tensor, shape: Sequence[int], layout: torch.memory_format = NCHW
     return new_map(like, shape, layout=layout)
 
 
-def launch(kernel: str, *arguments: Any) -> None:
-    from ..kernels.native import run_on_cpu  # the extension is optional
+@cache
+def bindings() -> Any:
+    return import_module("..kernels.native", __package__)  # not at the top, since the extension is optional
 
-    run_on_cpu(kernel, *arguments)
+
+def launch(kernel: str, *arguments: Any) -> None:
+    bindings().run_on_cpu(kernel, *arguments)
+
+
+def instruction_set() -> str:
+    return bindings().extension.cpu.instruction_set()

@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from .copying import to_format
-from .native import FUSED_ACTIVATIONS, NHWC, empty, launch
+from .native import FUSED_ACTIVATIONS, NHWC, empty, instruction_set, launch
 
 Tensors = Tensor | Sequence[Tensor]
 
 # Below these the transforms cost more than the multiplications that they save.
-MIN_WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 8, 12 * 12
+MIN_WINOGRAD_CHANNELS = {"avx2": 8, "avx512": 16, "baseline": 8}  # a whole vector
+MIN_WINOGRAD_PIXELS = 12 * 12
 
 
-def suits_winograd(x: Tensor, weight: Tensor) -> bool:
-    """Whether `winograd_conv` is the fastest way to a convolution with stride 1 and one group."""
-    outputs, inputs, height, width = weight.shape
-    batch, _, rows, columns = x.shape
+def suits_winograd(x: Tensor | Sequence[int], weight: Tensor | Sequence[int]) -> bool:
+    """Whether `winograd_conv` is the fastest way to a convolution with stride 1 and one group. Shapes will do."""
+    outputs, inputs, height, width = getattr(weight, "shape", weight)
+    batch, _, rows, columns = getattr(x, "shape", x)
     fills_tiles = min(rows, columns) >= 4 and batch * rows * columns >= max(MIN_WINOGRAD_PIXELS, outputs)
-    return height == width == 3 and min(inputs, outputs) >= MIN_WINOGRAD_CHANNELS and fills_tiles
+    return height == width == 3 and fills_tiles and min(inputs, outputs) >= MIN_WINOGRAD_CHANNELS[instruction_set()]
 
 
 def winograd_conv(

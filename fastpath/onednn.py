@@ -4,8 +4,9 @@ import weakref
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import handle_torch_function
 
-from ..common.torch_internals import onednn_convolve, onednn_pack
+from ..common.torch_internals import in_function_mode, onednn_convolve, onednn_pack
 
 # By a weight's id: a reference to it, the values that it had, and those in oneDNN's layout.
 _packed: dict[int, tuple[weakref.ref[Tensor], Tensor, Tensor]] = {}
@@ -18,6 +19,8 @@ def is_enabled() -> bool:
 def convolve(
     x: Tensor, weight: Tensor, bias: Tensor, stride: int, groups: int, activation: str, slope: float
 ) -> Tensor:
+    if in_function_mode():  # so that a captured call checks the packed weight too
+        return handle_torch_function(convolve, (), x, weight, bias, stride, groups, activation, slope)
     if type(weight) is nn.Parameter:  # any other weight was made for this call
         known = _packed.get(id(weight))
         # Values are compared, since a change through `.data` leaves no other trace.

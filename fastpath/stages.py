@@ -19,7 +19,7 @@ class LocalStep(NamedTuple):
 
     margin: int
     is_concat: bool
-    is_linear: bool
+    joins_parts: bool  # a convolution that can read a concatenation from its parts
     scale: Fraction | int | None = 1
 
 
@@ -28,7 +28,7 @@ class Stage(NamedTuple):
 
     steps: tuple[Step, ...]
     as_step: Step
-    is_concat_conv: bool  # a concatenation and its 1x1 convolution, which have one kernel
+    is_concat_conv: bool  # a concatenation and its convolution, which have one kernel
     multiple: int = 1
     margin: int | None = None  # None if it cannot run in bands
     widest: float = 0.0  # the most values that a step makes for each pixel of the photo
@@ -60,7 +60,7 @@ def plan_stages(
         readers[name][0]: name
         for name in local
         if local[name].is_concat and scale(name) and name not in kept and len(readers[name]) == 1
-        if local.get(readers[name][0]) == LocalStep(margin=0, is_concat=False, is_linear=True)
+        if readers[name][0] in local and local[readers[name][0]].joins_parts
     }
 
     # Backwards, each step joins the stage of its readers if it can. `margins` has what its inputs then need.
@@ -81,7 +81,8 @@ def plan_stages(
         if stages_reading <= concat_before.keys() and name not in concat_before.values():
             continue
         margin = margins[name] + max(margins[reader] for reader in readers[name])
-        if margin <= MAX_MARGIN and max(map(values_per_pixel, (name, *step.sources))) > NARROW:
+        is_worth_it = margin <= MAX_MARGIN and max(map(values_per_pixel, (name, *step.sources))) > NARROW
+        if is_worth_it or name in concat_before.values():
             last_of[name], margins[name] = stages_reading.pop(), margin
 
     stages = []

@@ -1,11 +1,10 @@
 """The rewrite for each exact type of module, and what is known of a module once it has been rewritten.
 
-A rewrite returns a stand-in: a shallow copy that shares the module's weights. Stand-ins are made anew for every call
-of a network, so they cannot fall behind a change to it.
+A rewrite returns a stand-in: a shallow copy that shares the module's weights. A network keeps its stand-ins for as
+long as its modules are unchanged, but drops any attribute that one of them gains during a call.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from torch import nn
@@ -16,7 +15,7 @@ from ..common.torch_internals import children, is_intercepted, shallow_copy
 Rewrite = TypeVar("Rewrite", bound=Callable[..., Any])
 
 # By type: the `forward` that the rewrite was written for, and the rewrite.
-_REWRITES: dict[type, tuple[Callable[..., Any], Callable[[Any], nn.Module]]] = {}
+REWRITES: dict[type, tuple[Callable[..., Any], Callable[[Any], nn.Module]]] = {}
 
 
 def rewrites(*kinds: type[nn.Module]) -> Callable[[Rewrite], Rewrite]:
@@ -24,10 +23,16 @@ def rewrites(*kinds: type[nn.Module]) -> Callable[[Rewrite], Rewrite]:
 
     def register(rewrite: Any) -> Any:
         for kind in kinds:
-            _REWRITES[kind] = kind.forward, partial(stand_in, rewrite) if isinstance(rewrite, type) else rewrite
+            REWRITES[kind] = kind.forward, rewrite
         return rewrite
 
     return register
+
+
+def is_reusable(module: nn.Module) -> bool:
+    """Whether its stand-in may serve several calls. A plugin's function might compute something from the weights."""
+    rewrite = REWRITES.get(type(module), (None, None))[1]
+    return rewrite is None or isinstance(rewrite, type) or rewrite.__module__.startswith(f"{__package__}.")
 
 
 def rewrite_children_of(*kinds: type[nn.Module]) -> None:
@@ -41,9 +46,11 @@ def rewritten(module: nn.Module) -> Any:
     kind = type(module)
     if is_intercepted(module):
         return module
-    if kind in _REWRITES:
-        forward, rewrite = _REWRITES[kind]
-        return rewrite(module) if kind.forward is forward else module
+    if kind in REWRITES:
+        forward, rewrite = REWRITES[kind]
+        if kind.forward is not forward:
+            return module
+        return stand_in(rewrite, module) if isinstance(rewrite, type) else rewrite(module)
     return stand_in(kind, module) if isinstance(module, Block) and module.local else module
 
 
@@ -62,7 +69,7 @@ def stand_in(kind: type[nn.Module], module: nn.Module, **attributes: Any) -> Any
     if margins and margin is not None:  # a child may have been swapped for one that sees further than was declared
         margin = None if None in margins else max(margin, sum(filter(None, margins)))
     attributes["_is_pure"], attributes["_margin"] = pure, margin
-    return shallow_copy(module, kind, parts, attributes)
+    return shallow_copy(module, kind, parts, parts | attributes)  # as attributes, children are found sooner
 
 
 def is_pure(module: nn.Module) -> bool:

@@ -130,6 +130,12 @@ def fused_request(op: str, x: Tensor) -> str | None:
     return request if fused else None
 
 
+def wants_cpu_kernels() -> bool:
+    """Whether the extension may serve this thread's CPU tensors. It is asked before every layer, so it is quick."""
+    request = _request.backend
+    return request in ("auto", "cpu") and _is_fused("curve", request, "cpu")
+
+
 @cache
 def _module(op: str, backend: str) -> ModuleType:
     return import_module(f".{op}.{backend}", __package__)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.overrides import handle_torch_function
 
 from ..common.errors import LowlightError
+from ..common.torch_internals import in_function_mode
 from . import memory
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -61,6 +63,8 @@ def new_map(
     shape, dtype, layout = shape or like.shape, dtype or like.dtype, layout or memory_format(like)
     # A subclass may be a fake tensor, which has no memory.
     if like.is_cpu and type(like) is Tensor and (size := math.prod(shape) * dtype.itemsize) >= memory.HUGE_PAGE:
+        if in_function_mode():  # which would not see where the memory comes from
+            return handle_torch_function(new_map, (), like, shape, dtype, layout)
         strides = torch.empty(shape, device="meta", memory_format=layout).stride()
         return like.new_empty(0, dtype=dtype).set_(memory.storage(size), 0, shape, strides)
     return torch.empty(shape, dtype=dtype, device=like.device, memory_format=layout)

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..blocks.graph import Blocks, Layout, Step, run_steps, steps_needed
+from ..blocks.graph import INPUT, Blocks, Layout, Step, run_steps, steps_needed
 from ..blocks.overview import Overview
 from ..blocks.registry import block_defaults, build_block
 from ..common.errors import LowlightError, unknown
@@ -21,7 +21,7 @@ from ..kernels import use_backend
 from .defaults import changed_defaults, with_all_defaults
 from .layouts import MAX_CHECK_BYTES, MAX_MULTIPLE, output_layouts, photo_multiple, working_values
 from .schema import Recipe
-from .wiring import INPUT, Wire, Wiring
+from .wiring import Wire, Wiring
 
 MAX_PARAMETERS = 200_000_000
 MAX_MODULES = 20_000
@@ -57,7 +57,7 @@ class Network(nn.Module):
         self.layouts = {INPUT: Layout(3, Fraction(1), Fraction(0))}
         self.steps: list[Step] = []
         # An overview of the photo is taken before padding, which would shift it by a share that depends on the size.
-        self._before_padding: set[str] = set()
+        self.before_padding: set[str] = set()
         with block_defaults(changed_defaults(recipe)) as built:
             self._add_nodes(wiring.wires)
         self.recipe = with_all_defaults(recipe, built)
@@ -71,7 +71,7 @@ class Network(nn.Module):
         if self.multiple > MAX_MULTIPLE:
             raise LowlightError(f"a recipe may shrink the image {MAX_MULTIPLE} times at most, not {self.multiple}")
         self.reach = None if reach is None else math.ceil(reach)
-        self._rewrite = GraphRewriter(self.layouts)
+        self._rewrite = GraphRewriter()
 
     def _add_nodes(self, wires: list[Wire]) -> None:
         in_channels: dict[str, list[int]] = {}
@@ -95,7 +95,7 @@ class Network(nn.Module):
             on_photo = any(layout.scale is not None for layout in inputs)
             self.steps.append(Step(name, spec["block"], attribute, sources, outputs, on_photo))
             if isinstance(block, Overview) and sources == (INPUT,):
-                self._before_padding.add(name)
+                self.before_padding.add(name)
 
     def node(self, name: str) -> nn.Module:
         """The block that a recipe's node was built into."""
@@ -124,13 +124,16 @@ class Network(nn.Module):
         if x.ndim != 4 or x.shape[1] != 3 or not x.is_floating_point():
             raise LowlightError(f"a model takes floats shaped (N, 3, H, W), not {x.dtype} shaped {tuple(x.shape)}")
         kept = self._values_of(names)
-        steps = steps_needed(self.steps, kept)
-        values = self._run({step.name: getattr(self, step.attribute) for step in steps}, steps, x, kept, fast=True)
-        return {name: values[self.names[name]] for name in names}
+        found = self._rewrite.run(self, x, kept)
+        if found is None:
+            steps = steps_needed(self.steps, kept)
+            values = self._run({step.name: getattr(self, step.attribute) for step in steps}, steps, x, kept)
+            found = [values[name] for name in kept]
+        return dict(zip(names, found, strict=True))
 
     def run_each(self, x: Tensor, call: Callable[..., Any]) -> None:
         """Run every node, whether the output needs it or not, by `call(step, *inputs)` and without the fast path."""
-        self._run({step.name: partial(call, step) for step in self.steps}, self.steps, x, [], fast=False)
+        self._run({step.name: partial(call, step) for step in self.steps}, self.steps, x, [])
 
     @use_backend("auto")  # a backend that the caller has named may refuse the model's device
     def run_sample(self, call: Callable[..., Any]) -> None:
@@ -147,15 +150,13 @@ class Network(nn.Module):
                 raise LowlightError(unknown("node", name, self.names))
         return [self.names[name] for name in names]
 
-    def _run(self, blocks: Blocks, steps: list[Step], x: Tensor, kept: list[str], fast: bool) -> dict[str, Tensor]:
-        early = [step for step in steps if step.name in self._before_padding]
-        later: Any = [step for step in steps if step.name not in self._before_padding]
-        photo = self._padded(x)
-        if fast:
-            blocks, later, photo = self._rewrite(blocks, later, photo, kept)
-        return run_steps(blocks, later, {**run_steps(blocks, early, {INPUT: x}), INPUT: photo}, kept)
+    def _run(self, blocks: Blocks, steps: list[Step], x: Tensor, kept: list[str]) -> dict[str, Tensor]:
+        early = [step for step in steps if step.name in self.before_padding]
+        later = [step for step in steps if step.name not in self.before_padding]
+        return run_steps(blocks, later, {**run_steps(blocks, early, {INPUT: x}), INPUT: self.padded(x)}, kept)
 
-    def _padded(self, x: Tensor) -> Tensor:
+    def padded(self, x: Tensor) -> Tensor:
+        """`x` with its last row and column repeated, up to a multiple of `multiple`."""
         if self.multiple == 1:
             return x
         rows, columns = ((side + self.multiple - 1) // self.multiple * self.multiple - side for side in x.shape[2:])

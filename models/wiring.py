@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from ..blocks import BLOCKS
+from ..blocks.graph import INPUT
 from ..blocks.registry import WIRING_KEYS, unknown_block
 from ..common.errors import LowlightError, blamed, unknown
 from .schema import Node, Recipe
 
-INPUT = "input"
 MAX_NODES = 2000
 MAX_NESTING = 8
 MAX_NUMBER = 8192

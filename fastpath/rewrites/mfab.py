@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -8,14 +6,13 @@ from torch import Tensor, nn
 
 from ...blocks import MFAB
 from ...kernels.tensors import memory_format
-from ..bands import in_bands
 from ..concat_conv import concat_conv1x1, input_gradient
 from ..convolution import is_linear
 from ..copying import concat
 from ..gradients import by_autograd, conv_gradients, needs_autograd, pays_to_train
-from ..native import NHWC, are_plain_float32, empty, is_eager_cpu
-from ..table import is_pure, margin_of, rewrites
-from .dual_attention import FastDualAttention
+from ..mfab_inference import in_turn, infer_mfab
+from ..native import NHWC, are_plain_float32, is_eager_cpu
+from ..table import is_pure, rewrites
 
 
 @rewrites(MFAB)
@@ -23,7 +20,7 @@ class FastMFAB(MFAB):
     def forward(self, x: Tensor) -> Tensor:
         if not (is_eager_cpu(x) and is_pure(self) and type(self.plain) is type(self.deep) is nn.Sequential):
             return concat([self.plain(x), self.deep(x)], residual=x)
-        return self._train(x) if torch.is_grad_enabled() else self._infer(x)
+        return self._train(x) if torch.is_grad_enabled() else infer_mfab(list(self.plain), list(self.deep), x)
 
     def _train(self, x: Tensor) -> Tensor:
         (first, *plain), (second, *deep) = self.plain, self.deep
@@ -32,20 +29,8 @@ class FastMFAB(MFAB):
             tensors = first.weight, first.bias, second.weight, second.bias
             if memory_format(x) == NHWC and pays_to_train(x, first.weight) and are_plain_float32(*tensors):
                 left, right, x = _TwoConvs.apply(x, *tensors)
-                return concat([_in_turn(plain, left), _in_turn(deep, right)], residual=x)
+                return concat([in_turn(plain, left), in_turn(deep, right)], residual=x)
         return concat([self.plain(x), self.deep(x)], residual=x)
-
-    def _infer(self, x: Tensor) -> Tensor:
-        plain, (*extractor, attention) = list(self.plain), self.deep
-        fits = type(attention) is FastDualAttention and all(map(_keeps_bands, plain))
-        if not fits or {2 * getattr(last, "out_channels", 0) for last in (plain[-1], attention.merge)} != {x.shape[1]}:
-            return concat([_chain(plain, x), _chain(list(self.deep), x)], residual=x)
-        # Each branch adds its half of x, and writes its half of the output.
-        output = empty(x, x.shape, NHWC)
-        (x_plain, x_deep), (to_plain, to_deep) = x.chunk(2, 1), output.chunk(2, 1)
-        _chain(plain, x, x_plain, to_plain)
-        attention(_chain(extractor, x), x_deep, to_deep)
-        return output
 
 
 def _two_convs(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -68,22 +53,3 @@ class _TwoConvs(torch.autograd.Function):
         left, right = conv_gradients([x], first, grads[0]), conv_gradients([x], second, grads[1])
         grad_x = input_gradient(x, grads[:2], torch.cat([first, second]).flatten(1)[None], addend=grads[2])
         return grad_x, left.weights.sum(0), left.bias, right.weights.sum(0), right.bias
-
-
-def _keeps_bands(block: nn.Module) -> bool:
-    return margin_of(block) is not None and getattr(block, "scale", None) == 1
-
-
-def _chain(blocks: Sequence[Any], x: Tensor, residual: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """The blocks in a row, with the local ones at the start in bands. `residual` and `out` need all to be local."""
-    if local := list(takewhile(_keeps_bands, blocks)):
-        widest = max(block.out_channels for block in local) * x.shape[2] * x.shape[3]
-        margin = sum(margin_of(block) or 0 for block in local)
-        x = in_bands(lambda band: _in_turn(local, band), [x], widest, margin, residual=residual, out=out)
-    return _in_turn(blocks[len(local) :], x)
-
-
-def _in_turn(blocks: Sequence[nn.Module], x: Tensor) -> Tensor:
-    for block in blocks:
-        x = block(x)
-    return x

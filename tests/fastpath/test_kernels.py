@@ -15,7 +15,7 @@ from lowlight.blocks.retouch import Retouch
 from lowlight.blocks.skip import Skip
 from lowlight.blocks.spread import Spread
 from lowlight.blocks.upsample import Upsample
-from lowlight.fastpath import convolution, onednn, rewritten
+from lowlight.fastpath import convolution, copying, dense_layer, onednn, rewritten
 from lowlight.fastpath.composition import composed
 from lowlight.fastpath.copying import concat
 from lowlight.fastpath.direct_conv import direct_conv
@@ -79,6 +79,11 @@ def check_convolution(x, weight, groups, activation, stride=1, nchw=True):
         assert_close(ours, theirs, name)
 
 
+@pytest.fixture
+def by_onednn(monkeypatch):
+    monkeypatch.setattr(dense_layer, "MAX_GEMM_MULTIPLICATIONS", dict.fromkeys(dense_layer.MAX_GEMM_MULTIPLICATIONS, 0))
+
+
 def test_direct_convolution_and_its_gradients(launched, monkeypatch):
     monkeypatch.setattr(convolution, "MIN_PIXELS", 1)
 
@@ -105,15 +110,15 @@ def test_direct_convolution_over_many_patches_and_threads(layout, shape, groups,
 
 
 @torch.no_grad()
-def test_packed_weights_follow_every_change_and_go_with_their_owner():
-    conv, x = Conv(16, 16), noise((1, 40, 50), 16, "channels_last")
+def test_packed_weights_follow_every_change_and_go_with_their_owner(by_onednn):
+    conv, x = Conv(16, 16, stride=2), noise((1, 40, 50), 16, "channels_last")
     for change in (lambda: None, lambda: conv.weight.mul_(2), lambda: conv.weight.data[3, 5, 1, 1].fill_(7)):
         change()
         assert_rewrite(conv, x)
         assert id(conv.weight) in onednn._packed
     held = len(onednn._packed)
     for _ in range(3):
-        conv = Conv(16, 16)
+        conv = Conv(16, 16, stride=2)
         assert_rewrite(conv, x)
     assert len(onednn._packed) <= held
 
@@ -201,7 +206,7 @@ def test_winograd_keeps_a_value_that_is_not_finite_to_its_neighbours(value):
     torch.testing.assert_close(actual, exact, rtol=0, atol=2e-5, equal_nan=True)
 
 
-def test_dense_convolution_in_bands(as_if_large, monkeypatch):
+def test_dense_convolution_in_bands(as_if_large, by_onednn, monkeypatch):
     monkeypatch.setattr(convolution, "MAX_VALUES_FOR_PYTORCH", 0)
 
     @settings(examples, max_examples=12)
@@ -241,7 +246,9 @@ def test_activations_at_their_extremes(activation):
 
 
 @torch.no_grad()
-def test_concat(launched):
+def test_concat(launched, monkeypatch):
+    monkeypatch.setattr(copying, "MIN_CONCAT_VALUES", 0)
+
     @examples
     @given(sizes, st.lists(st.tuples(st.integers(1, 21), layouts), min_size=1, max_size=3), st.none() | layouts)
     def check(size, specs, added):

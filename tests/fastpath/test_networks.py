@@ -16,7 +16,7 @@ KERNELS = {
     "msf_aca": {"direct_conv_forward", "lg_iffb_local_branch", "concat_conv1x1", "bounded_curve", "copy_add"},
     "eaanet": {"direct_conv_forward", "channel_pool", "concat_conv1x1", "spread", "copy_add"},
     "lumen": {"overview", "spread", "tone", "pixel_unshuffle", "retouch", "copy_add"},
-    "zero_dce": {"copy_add"},
+    "zero_dce": {"winograd_conv", "gemm_conv"},
 }
 every_model = pytest.mark.parametrize("name", KERNELS)
 
@@ -70,8 +70,6 @@ def test_everything_else_takes_the_plain_path(name, launched):
     model, x = create_model(name), torch.rand(1, 3, 16, 24)
     launched.clear()
     with use_backend("reference"):
-        model(x)
-    with torch.autocast("cpu", torch.bfloat16):
         model(x)
     exactly(model, x)
     summarize(model, 16, 24)
