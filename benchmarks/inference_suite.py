@@ -105,7 +105,8 @@ def prepare(case: Case, contender: str) -> list[Run]:
         dtype = runtime_precisions(case, ["openvino"])[contender]
         return [runtimes.openvino(*_graph_and_input(replace(case, dtype=None)), dtype)]
     if contender == "lowlight":
-        run = within(partial(_inferring, "auto"), partial(*_model_and_input(replace(case, dtype=None))))
+        model, x = _model_and_input(replace(case, dtype=None))
+        run = within(partial(_inferring, "auto"), partial(model, x))
         if case.dtype not in (None, torch.float32):  # as `Enhancer(dtype=...)` runs it
             run = within(partial(torch.autocast, case.device.type, case.dtype), run)
         return [run]
