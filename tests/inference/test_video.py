@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import av
 import numpy as np
 import pytest
@@ -58,3 +61,25 @@ def test_a_file_s_frame_becomes_what_an_image_does(gain_model, dark, options, gr
 def test_a_plain_frame_is_not_copied_on_its_way_to_or_from_the_model():
     frame = torch.rand(1, 3, 16, 24)
     assert Stream(Enhancer(torch.nn.Identity(), device="cpu")).prepare(frame)().data_ptr() == frame.data_ptr()
+
+
+AT_THE_IMPORT_OF_TORCH = """
+import os, sys
+from lowlight.cli.app import main
+
+def report(event, arguments):
+    if event == "import" and arguments[0] == "torch":
+        print(os.environ.get("OMP_WAIT_POLICY"), flush=True)
+        os._exit(0)
+
+sys.addaudithook(report)
+main()
+"""
+
+
+@pytest.mark.parametrize(("name", "policy"), [("in.mp4", "PASSIVE"), ("in.png", "None")])
+def test_openmp_is_told_not_to_spin_before_torch_loads_it(tmp_path, monkeypatch, name, policy):
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    (tmp_path / name).write_bytes(b"never read")
+    command = [sys.executable, "-c", AT_THE_IMPORT_OF_TORCH, "enhance", tmp_path / name, "-o", tmp_path / "out"]
+    assert subprocess.check_output(command, text=True).strip() == policy
