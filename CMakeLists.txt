@@ -25,7 +25,7 @@ pybind11_add_module(_native NO_EXTRAS ${sources}/module.cpp)
 
 function(add_cpu_kernels instruction_set)
   add_library(${instruction_set} OBJECT ${sources}/cpu/kernels.cpp ${sources}/cpu/layers/layers.cpp)
-  target_sources(${instruction_set} PRIVATE ${sources}/cpu/layers/convolutions.cpp)
+  target_sources(${instruction_set} PRIVATE ${sources}/cpu/layers/convolutions.cpp ${sources}/cpu/exposure/exposure.cpp)
   target_compile_definitions(${instruction_set} PRIVATE LOWLIGHT_ISA=${instruction_set})
   target_compile_options(${instruction_set} PRIVATE -Wall -Wextra -Wno-unknown-pragmas -ffp-contract=fast ${ARGN})
   target_link_libraries(${instruction_set} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)

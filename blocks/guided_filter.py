@@ -1,10 +1,10 @@
 """The fast guided filter (He and Sun, 2015) in two halves: a fit on a small grid, and its use at full size."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..common.errors import LowlightError
+from ..kernels.guided_fit.op import guided_fit
 from .base import Block
 from .checks import positive
 from .registry import register_block
@@ -29,16 +29,7 @@ class GuidedFit(Block):
         self.radius, self.eps = radius, eps
 
     def forward(self, guide: Tensor, target: Tensor) -> Tensor:
-        channels = target.shape[1]
-        # The share of each box that is inside the map. OpenCV's dnn ignores `count_include_pad=False`.
-        inside = self._box_mean(torch.ones_like(guide))
-        means = self._box_mean(torch.cat([guide, guide * guide, target, guide * target], 1)) / inside
-        mean_guide, mean_square, mean_target, mean_product = means.split([1, 1, channels, channels], 1)
-        a = (mean_product - mean_guide * mean_target) / (mean_square - mean_guide * mean_guide + self.eps)
-        return self._box_mean(torch.cat([a, mean_target - a * mean_guide], 1)) / inside
-
-    def _box_mean(self, x: Tensor) -> Tensor:
-        return F.avg_pool2d(x, 2 * self.radius + 1, 1, self.radius)
+        return guided_fit(guide, target, self.radius, self.eps)
 
 
 @register_block("guided_upsample")

@@ -1,13 +1,10 @@
 import torch
 from torch import Tensor
 
+from ..kernels.exposure import FLOOR, MID_GREY
 from .base import Block
 from .registry import register_block
 from .statistics import whole_image
-
-MID_GREY = 0.45
-# One 8-bit level: below it a logarithm would only magnify rounding.
-FLOOR = 1 / 255
 
 
 @register_block("levels")

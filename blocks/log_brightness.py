@@ -6,11 +6,6 @@ from .checks import positive
 from .registry import register_block
 
 
-def luma(rgb: Tensor) -> Tensor:
-    """BT.601's, as (N, 1, H, W)."""
-    return 0.299 * rgb[:, :1] + 0.587 * rgb[:, 1:2] + 0.114 * rgb[:, 2:]
-
-
 @register_block("log_brightness")
 class LogBrightness(Block):
     """log(mean of the channels + `offset`). The offset keeps noise near black from counting as contrast."""

@@ -1,8 +1,6 @@
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ..common.errors import LowlightError
+from ..kernels.retouch.op import check_correction, retouch
 from .base import Block
 from .checks import positive, same_channels
 from .registry import register_block
@@ -14,6 +12,9 @@ class Retouch(Block):
 
     It takes a pixel at most half way to white, so it clips nothing. With a `factor`, the correction is that many
     times smaller, and is pixel-shuffled on the way. A higher `falloff` keeps it to the shadows, where noise is.
+
+    With a `factor`, the correction may end in a gate: one more channel for each of the base's. It shrinks the finest
+    Haar details by adding gate * (1 - photo) * (mean - base), with the base's mean over each `factor` x `factor` cell.
     """
 
     local = True
@@ -21,11 +22,9 @@ class Retouch(Block):
     def __init__(self, in_channels: tuple[int, int, int], factor: int = 1, falloff: int = 1) -> None:
         positive(factor=factor, falloff=falloff)
         base, correction, photo = in_channels
-        if correction != base * factor**2:
-            raise LowlightError(f"the correction needs {base * factor**2} channels, not {correction}")
+        check_correction(base, correction, factor)
         super().__init__(same_channels((base, photo)), reach=factor if factor > 1 else 0)
         self.factor, self.falloff = factor, falloff
 
     def forward(self, base: Tensor, correction: Tensor, photo: Tensor) -> Tensor:
-        correction = F.pixel_shuffle(correction, self.factor) if self.factor > 1 else correction
-        return torch.minimum(torch.addcmul(base, correction, (1 - photo) ** self.falloff), 0.5 + 0.5 * base)
+        return retouch(base, correction, photo, self.factor, self.falloff)

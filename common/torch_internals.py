@@ -73,6 +73,10 @@ def in_dispatch_mode() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 
 
+def is_profiling() -> bool:
+    return torch.autograd.profiler._is_profiler_enabled
+
+
 def in_function_transform() -> bool:
     """Whether forward-mode differentiation or a transform of `torch.func` is under way."""
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()

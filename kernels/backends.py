@@ -16,7 +16,17 @@ from ..common.errors import LowlightError, unknown
 from ..common.torch_internals import assume_constant_result, in_function_transform
 
 BACKENDS = ("reference", "cpu", "triton", "cuda")
-OPS = ("curve", "norm_affine", "plane_statistics", "ssim")
+OPS = (
+    "curve",
+    "norm_affine",
+    "plane_statistics",
+    "ssim",
+    "tone",
+    "retouch",
+    "area_average",
+    "scene_view",
+    "guided_fit",
+)
 
 # What a request may run on, best first. Past the end lies the reference.
 _CANDIDATES = {

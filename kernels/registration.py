@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ..common.torch_internals import in_dispatch_mode, is_profiling
+
 _library = torch.library.Library("lowlight", "DEF")
 
 
@@ -19,7 +21,7 @@ def register(
     save: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """Define `torch.ops.lowlight.<name>`.
+    """Define `torch.ops.lowlight.<name>`, and return a function that calls it.
 
     `allocate(*arguments)` makes the outputs. It is also the fake rule, and its annotations are the schema.
     `fill(outputs, *arguments)` computes them. Without `save` and `backward`, differentiating the op raises.
@@ -42,4 +44,18 @@ def register(
     op = getattr(torch.ops.lowlight, name).default
     torch.library.register_fake(op, allocate, lib=_library)
     torch.library.register_autograd(op, backward or refuse, setup_context=save, lib=_library)
-    return op
+
+    def call(*arguments: Any) -> Any:
+        # On a small map, the dispatcher would take longer than the kernel.
+        return op(*arguments) if torch.compiler.is_compiling() or _is_watched(arguments) else kernel(*arguments)
+
+    return call
+
+
+def _is_watched(arguments: tuple[Any, ...]) -> bool:
+    """Whether autograd, a dispatch mode, the profiler or a tensor subclass has to see the call."""
+    records = torch.is_grad_enabled()
+    for x in arguments:
+        if isinstance(x, Tensor) and (type(x) is not Tensor or (records and x.requires_grad)):
+            return True
+    return in_dispatch_mode() or is_profiling()

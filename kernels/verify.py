@@ -9,6 +9,11 @@ from einops import rearrange
 from torch import Tensor
 
 from . import Stop, iterative_curve, norm_affine_trace, plane_statistics, ssim, use_backend
+from .area_average.op import area_average
+from .guided_fit.op import guided_fit
+from .retouch.op import retouch
+from .scene_view.op import scene_view
+from .tone.op import local_tone
 
 # The error allowed in an element, as a share of its size plus the root mean square of its tensor.
 TOLERANCES = {torch.float32: 3e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -35,7 +40,8 @@ def with_gradients(
     for y in differentiable:
         wave = (torch.arange(1, y.numel() + 1, device=y.device).sin() * 64).round().view(y.shape) / 64
         upstream.append(torch.empty_like(y).copy_(wave if left_out is None else wave * ~left_out))
-    return [y.detach() for y in outputs], list(torch.autograd.grad(differentiable, leaves, upstream))
+    gradients = torch.autograd.grad(differentiable, leaves, upstream) if differentiable else ()
+    return [y.detach() for y in outputs], list(gradients)
 
 
 def excess(value: Tensor, exact: Tensor) -> Tensor:
@@ -55,7 +61,7 @@ def errors(case: Case) -> dict[str, float]:
     with use_backend("reference"):
         exact_outputs, exact_gradients = run(*(x.double() for x in case.inputs.values()))
     found = {f"output {index}": excess(*pair) for index, pair in enumerate(zip(outputs, exact_outputs, strict=True))}
-    for name, value, exact in zip(case.inputs, gradients, exact_gradients, strict=True):
+    for name, value, exact in zip(case.inputs if gradients else (), gradients, exact_gradients, strict=True):
         excused = value.isfinite() & (False if case.undecided is None else case.undecided)
         found[f"gradient of {name}"] = excess(value, exact).masked_fill(excused, 0)
     return {name: float(values.max()) for name, values in found.items()}
@@ -105,3 +111,27 @@ def cases(
     yield loop_case(x, alpha, beta, steps, threshold=0.5)
     yield Case("plane_statistics", "", plane_statistics, {"x": x})
     yield Case("ssim", "", ssim, {"x": placed(image), "y": placed(0.8 * image + 0.2 * noise)})
+    yield from _exposure_cases(placed, images, height // 2, width // 2, generator)
+
+
+def _exposure_cases(
+    placed: Callable[[Tensor], Tensor], images: int, rows: int, columns: int, generator: torch.Generator
+) -> Iterator[Case]:
+    """On photos of twice this size. A kernel that gives an input no gradient runs only if that input is detached."""
+    levels = torch.rand(images, 3, 2 * rows, 2 * columns, generator=generator)
+    photo, light = placed(0.05 + 0.1 * levels + 0.5 * levels**12), placed(-3 * levels[:, :1])
+    settings, local = (placed(torch.randn(images, count, 1, 1, generator=generator)) for count in (21, 3))
+
+    def toned(image: Tensor, settings: Tensor, light: Tensor, local: Tensor) -> Tensor:
+        return local_tone(image, settings, image.detach()[:, :, :48, :48], light, local)
+
+    def retouched(base: Tensor, correction: Tensor) -> Tensor:
+        return retouch(base, correction, base.detach(), 2, 2)
+
+    yield Case("tone", "", toned, {"image": photo, "settings": settings, "light": light, "local": local})
+    # In steps of 1/8, so that no rounding decides which side of the minimum a pixel takes.
+    correction = torch.randint(-8, 9, (images, 15, rows, columns), generator=generator) / 8
+    yield Case("retouch", "", retouched, {"base": placed((8 * levels).round() / 8), "correction": placed(correction)})
+    yield Case("area_average", "", lambda x: area_average(x.detach(), 7), {"x": photo})
+    yield Case("scene_view", "", lambda x: scene_view(x.detach(), 2), {"overview": photo})
+    yield Case("guided_fit", "", lambda x: guided_fit(x.detach(), x.detach()), {"guide": light})

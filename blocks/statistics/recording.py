@@ -18,8 +18,7 @@ from .requests import (
     Statistic,
     SummaryRequest,
 )
-from .resampling import area_average
-from .source import OverviewKernel, Products, Source, Summary, statistics_from
+from .source import Products, Source, Summary, statistics_from
 
 
 class _EndPass(Exception):
@@ -67,8 +66,8 @@ class Replayer(Source):
     def softmax_pool(self, logits: Tensor, values: Tensor, heads: int = 1) -> Tensor:
         return self._next(SoftmaxPoolRequest(logits, values, heads), Tensor)
 
-    def overview(self, x: Tensor, size: int, kernel: OverviewKernel = area_average) -> Tensor:
-        return self._next(OverviewRequest(x, size, kernel), Tensor)
+    def overview(self, x: Tensor, size: int) -> Tensor:
+        return self._next(OverviewRequest(x, size), Tensor)
 
     def loop(self, x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: float, stop: Stop | None) -> Trace:
         request = LoopRequest(x, alpha, beta, steps, eps, stop)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...kernels import Stop, Trace, norm_affine_replay, stopping_depth
-from .source import MEASURED, OverviewKernel, Products, Summary
+from .source import MEASURED, Products, Summary
 
 
 class LoopStatistics(NamedTuple):
@@ -58,7 +58,6 @@ class SoftmaxPoolRequest(NamedTuple):
 class OverviewRequest(NamedTuple):
     x: Tensor
     size: int
-    kernel: OverviewKernel
 
     def measure(self) -> Tensor:
         return MEASURED.overview(*self)

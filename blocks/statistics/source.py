@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...kernels import Stop, Trace, norm_affine_trace, plane_statistics
+from ...kernels.area_average.op import area_average
 from ...kernels.tensors import widened
-from .resampling import area_average, interpolate
+from .resampling import interpolate
 
-OverviewKernel = Callable[[Tensor, int], Tensor]
 SpreadKernel = Callable[[Tensor, Sequence[int]], Tensor]
 
 
@@ -65,9 +65,9 @@ class Source:
         with torch.autocast(values.device.type, enabled=False):
             return by_head(logits, heads).softmax(3) @ by_head(values, heads).mT
 
-    def overview(self, x: Tensor, size: int, kernel: OverviewKernel = area_average) -> Tensor:
+    def overview(self, x: Tensor, size: int) -> Tensor:
         """The image averaged over a `size` x `size` grid."""
-        return kernel(x, size)
+        return area_average(x, size)
 
     def spread(self, grid: Tensor, like: Tensor, kernel: SpreadKernel = interpolate) -> Tensor:
         """`grid`, which covers the whole image, interpolated at the pixels of `like`."""

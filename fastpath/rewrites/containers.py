@@ -3,8 +3,6 @@ from torch import nn
 from ...blocks.afsm import AFSM
 from ...blocks.channel_conv import ChannelConv
 from ...blocks.confidence import ConfidenceHead
-from ...blocks.global_pool import GlobalPool
-from ...blocks.levels import Levels
 from ..table import rewrite_children_of
 
-rewrite_children_of(nn.Sequential, nn.ModuleList, AFSM, ChannelConv, ConfidenceHead, GlobalPool, Levels)
+rewrite_children_of(nn.Sequential, nn.ModuleList, AFSM, ChannelConv, ConfidenceHead)

@@ -1,25 +1,20 @@
 from collections.abc import Sequence
 from itertools import product
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...blocks import whole_image
-from ...blocks.overview import Overview
 from ...blocks.pixel_shuffle import PixelShuffle
 from ...blocks.pixel_unshuffle import PixelUnshuffle
 from ...blocks.skip import Skip
 from ...blocks.spread import Spread
 from ...blocks.upsample import Upsample
-from ...kernels.tensors import memory_format
+from ...kernels.exposure import needs_gradient
+from ...kernels.tensors import memory_format, widened
 from ..copying import to_format
-from ..native import NCHW, NHWC, empty, is_cpu_inference, launch
+from ..native import NCHW, NHWC, empty, is_cpu_inference, is_eager_cpu, launch
 from ..table import rewrites
-
-
-def _area_average(x: Tensor, size: int) -> Tensor:
-    out = empty(x, (*x.shape[:2], size, size))
-    launch("overview", to_format(x, NCHW), out)
-    return out
 
 
 def _interpolate(grid: Tensor, size: Sequence[int]) -> Tensor:
@@ -28,18 +23,16 @@ def _interpolate(grid: Tensor, size: Sequence[int]) -> Tensor:
     return out
 
 
-@rewrites(Overview)
-class FastOverview(Overview):
-    def forward(self, x: Tensor) -> Tensor:
-        return whole_image().overview(x, self.size, _area_average) if is_cpu_inference(x) else super().forward(x)
+def _bilinear(grid: Tensor, size: Sequence[int]) -> Tensor:
+    return F.interpolate(widened(grid), size, mode="bilinear")
 
 
 @rewrites(Spread)
 class FastSpread(Spread):
     def forward(self, like: Tensor, grid: Tensor) -> Tensor:
-        if not is_cpu_inference(grid, like):
+        if needs_gradient(grid):  # on a GPU, only the gradient of matrix products is repeatable
             return super().forward(like, grid)
-        return whole_image().spread(grid, like, _interpolate)
+        return whole_image().spread(grid, like, _interpolate if is_eager_cpu(grid) else _bilinear).to(like.dtype)
 
 
 @rewrites(Upsample)

@@ -20,8 +20,8 @@ from ...blocks.statistics.requests import (
     SoftmaxPoolRequest,
     SummaryRequest,
 )
-from ...blocks.statistics.resampling import area_weights
 from ...kernels import norm_affine_replay, stopping_depth
+from ...kernels.area_average.reference import area_weights
 from .geometry import Tile
 
 # Pixels that stand for the whole image in the normalise-affine loop.

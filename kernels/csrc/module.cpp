@@ -15,6 +15,7 @@
 
 namespace py = pybind11;
 using lowlight::CpuKernels;
+using lowlight::ExposureKernels;
 using lowlight::LayerKernels;
 
 void bind_cuda(py::module_& module);
@@ -39,6 +40,7 @@ std::atomic<const CpuKernels*> active;
 bool forked = false;
 
 const CpuKernels* table(CpuKernels*) { return active; }
+const ExposureKernels* table(ExposureKernels*) { return active.load()->exposure; }
 const LayerKernels* table(LayerKernels*) { return active.load()->layers; }
 
 template <class Table, class... Arguments>
@@ -81,6 +83,17 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "rgb_to_yuv", &CpuKernels::rgb_to_yuv);
   bind_kernel(module, "winograd_conv", &LayerKernels::winograd_conv);
   bind_kernel(module, "gemm_conv", &LayerKernels::gemm_conv);
+  bind_kernel(module, "global_pool", &CpuKernels::global_pool);
+  bind_kernel(module, "tone_forward", &ExposureKernels::tone_forward);
+  bind_kernel(module, "tone_backward", &ExposureKernels::tone_backward);
+  bind_kernel(module, "retouch_forward", &ExposureKernels::retouch_forward);
+  bind_kernel(module, "retouch_backward", &ExposureKernels::retouch_backward);
+  bind_kernel(module, "area_average", &ExposureKernels::area_average);
+  bind_kernel(module, "scene_view", &ExposureKernels::scene_view);
+  bind_kernel(module, "guided_fit", &ExposureKernels::guided_fit);
+  bind_kernel(module, "guided_upsample", &ExposureKernels::guided_upsample);
+  bind_kernel(module, "log_brightness", &ExposureKernels::log_brightness);
+  bind_kernel(module, "levels", &ExposureKernels::levels);
   bind_kernel(module, "copy_add", &LayerKernels::copy_add);
   bind_kernel(module, "direct_conv_forward", &LayerKernels::direct_conv_forward);
   bind_kernel(module, "direct_conv_backward", &LayerKernels::direct_conv_backward);
@@ -90,9 +103,6 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "weight_gradient", &LayerKernels::weight_gradient);
   bind_kernel(module, "lg_iffb_local_branch", &LayerKernels::lg_iffb_local_branch);
   bind_kernel(module, "bounded_curve", &LayerKernels::bounded_curve);
-  bind_kernel(module, "tone", &LayerKernels::tone);
-  bind_kernel(module, "retouch", &LayerKernels::retouch);
-  bind_kernel(module, "overview", &LayerKernels::overview);
   bind_kernel(module, "spread", &LayerKernels::spread);
   bind_kernel(module, "pixel_shuffle", &LayerKernels::pixel_shuffle);
   bind_kernel(module, "pixel_unshuffle", &LayerKernels::pixel_unshuffle);

@@ -10,7 +10,7 @@ from lowlight import reparameterize
 from lowlight.blocks import ACB, AFAB, AICEB, Conv, DualAttention, LuminanceCurve, MultiScaleConv, Tone
 from lowlight.blocks.high_pass_conv import HighPassConv
 from lowlight.blocks.statistics import MEASURED, Recorder, statistics_from
-from lowlight.blocks.tone import shoulder
+from lowlight.kernels.tone.reference import shoulder
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,6 @@ from lowlight.blocks.local_tone import LocalTone
 from lowlight.blocks.log_brightness import LogBrightness
 from lowlight.blocks.scene_view import SceneView
 from lowlight.blocks.statistics import MEASURED
-from lowlight.fastpath import rewritten
 
 CAT = torch.from_numpy(data.chelsea()).permute(2, 0, 1)[None] / 255
 
@@ -75,14 +74,6 @@ def test_local_tone_keeps_black_white_grey_and_the_order_of_levels(seed):
     torch.testing.assert_close(toned[:, -1], torch.ones(3), atol=1e-4, rtol=0)
     torch.testing.assert_close(toned, toned[:1].expand(3, -1), atol=1e-5, rtol=0)
     assert toned[0].clamp(min=0).diff().min() > -1e-4
-
-
-@torch.no_grad()
-def test_local_tone_s_rewrite_is_the_block():
-    image = CAT * torch.linspace(0.05, 1.6, 451)
-    block, inputs = LocalTone((3, 21, 3, 1, 3)), tone_inputs(image.clamp(max=1).contiguous(), 0)
-    assert type(rewritten(block)) is not LocalTone
-    torch.testing.assert_close(rewritten(block)(*inputs), block(*inputs), atol=2e-5, rtol=0)
 
 
 def test_a_contrast_residual_is_a_sum_unless_the_photo_is_flat():

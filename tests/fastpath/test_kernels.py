@@ -6,12 +6,10 @@ import torch.nn.functional as F
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from lowlight.blocks import LGIFFB, Conv, DualAttention, LuminanceCurve, Tone
+from lowlight.blocks import LGIFFB, Conv, DualAttention, LuminanceCurve
 from lowlight.blocks.activation import activate
-from lowlight.blocks.overview import Overview
 from lowlight.blocks.pixel_shuffle import PixelShuffle
 from lowlight.blocks.pixel_unshuffle import PixelUnshuffle
-from lowlight.blocks.retouch import Retouch
 from lowlight.blocks.skip import Skip
 from lowlight.blocks.spread import Spread
 from lowlight.blocks.upsample import Upsample
@@ -346,51 +344,15 @@ def test_lg_iffb_local_branch(launched, three_threads):
 
 
 @torch.no_grad()
-def test_tone(launched):
-    @examples
-    @given(sizes, layouts, st.integers(1, 4), st.integers(1, 4), st.booleans())
-    def check(size, layout, channels, steps, varied):
-        launched.clear()
-        widths = [channels, 3 + channels * (2 + steps), 3, *[1] * varied]
-        image = LAYOUTS[layout](torch.rand(size[0], channels, *size[1:]) ** 3)
-        inputs = [
-            image,
-            torch.randn(size[0], widths[1], 1, 1),
-            torch.rand(size[0], 3, 2, 2) ** 3,
-            *[noise(size, 1)] * varied,
-        ]
-        exact = Tone(widths)(*(tensor.double() for tensor in inputs))
-        torch.testing.assert_close(rewritten(Tone(widths))(*inputs), exact.float(), rtol=1e-4, atol=1e-4)
-        assert launched == {"tone": 1}
-
-    check()
-
-
-@torch.no_grad()
-def test_overview_and_spread(launched, three_threads):
+def test_spread(launched, three_threads):
     @examples
     @given(sizes | st.just((1, 130, 257)), layouts, st.integers(1, 4), st.integers(1, 50))
     def check(size, layout, channels, cells):
         x, grid = noise(size, channels, layout), noise((size[0], cells, 3), channels, layout)
-        assert_rewrite(Overview(channels, cells), x)
         assert_rewrite(Spread((channels, channels)), x, grid)
 
     check()
-    assert launched["overview"] == launched["spread"] > 0
-
-
-@torch.no_grad()
-def test_retouch(launched):
-    @examples
-    @given(sizes, st.tuples(layouts, layouts, layouts), st.integers(1, 4), st.integers(1, 3), st.integers(1, 4))
-    def check(size, chosen, channels, factor, falloff):
-        launched.clear()
-        base, photo = (noise((size[0], size[1] * factor, size[2] * factor), channels, layout) for layout in chosen[:2])
-        cells = noise(size, channels * factor**2, chosen[2])
-        assert_rewrite(Retouch((channels, cells.shape[1], channels), factor, falloff), base, cells, photo.sigmoid())
-        assert launched["retouch"] == 1
-
-    check()
+    assert launched["spread"] > 0
 
 
 @torch.no_grad()

@@ -10,9 +10,9 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 import lowlight
 from lowlight import LowlightError
 from lowlight.blocks import whole_image
-from lowlight.blocks.tone import shoulder
 from lowlight.inference.export import checking, export
 from lowlight.kernels import Stop, stopping_depth
+from lowlight.kernels.tone.reference import shoulder
 
 # Every kind of whole-image statistic, the stopping loop, folding and padding, in a model that exports quickly.
 RECIPE = """

@@ -2,6 +2,7 @@
 #include "kernels.h"
 
 #include "curve.h"
+#include "global_pool.h"
 #include "norm_affine.h"
 #include "plane_statistics.h"
 #include "ssim.h"
@@ -16,7 +17,7 @@ const CpuKernels kernels = {
     LOWLIGHT_NAME(LOWLIGHT_ISA), kThreaded,          curve_forward,        curve_backward,
     norm_affine_forward,         norm_affine_replay, norm_affine_backward, plane_statistics_forward,
     plane_statistics_backward,   ssim_forward,       ssim_backward,        yuv::to_rgb,
-    yuv::from_rgb,               &layers::kernels,
+    yuv::from_rgb,               &layers::kernels,   &exposure::kernels,   global_pool,
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <optional>
+#include <vector>
 
 #include "../view.h"
+#include "exposure/exposure.h"
 #include "layers/layers.h"
 
 namespace lowlight {
@@ -36,6 +38,8 @@ struct CpuKernels {
   void (*yuv_to_rgb)(int, YuvPlanes planes, ColourMatrix inverse, Triple zero, View rgb);
   void (*rgb_to_yuv)(int, View rgb, ColourMatrix matrix, Triple zero, int top, YuvPlanes planes, View has_nan);
   const LayerKernels* layers;
+  const ExposureKernels* exposure;
+  void (*global_pool)(int, View x, std::vector<int> statistics, View out);
 };
 
 namespace baseline {

@@ -11,8 +11,6 @@
 #include "lg_iffb.h"
 #include "pixel_shuffle.h"
 #include "resampling.h"
-#include "retouch.h"
-#include "tone.h"
 #include "weight_gradient.h"
 
 namespace lowlight::LOWLIGHT_ISA::layers {
@@ -20,7 +18,7 @@ namespace lowlight::LOWLIGHT_ISA::layers {
 const LayerKernels kernels = {
     winograd_conv, gemm_conv,
     copy_add, direct_conv_forward, direct_conv_backward, concat_conv1x1, channel_pool, channel_pool_backward,
-    weight_gradient, lg_iffb_local_branch, bounded_curve, tone, retouch, overview, spread, shuffle<true>,
+    weight_gradient, lg_iffb_local_branch, bounded_curve, spread, shuffle<true>,
     shuffle<false>, depthwise_mlp,
 };
 

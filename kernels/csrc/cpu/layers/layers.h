@@ -31,9 +31,6 @@ struct LayerKernels {
                           std::optional<View> gate_grad, View weight_sums, View bias_sums);
   void (*lg_iffb_local_branch)(int, View x, Views weights, Views biases, float slope, View gated, View total);
   void (*bounded_curve)(int, View image, View maps, View out);
-  void (*tone)(int, View image, std::optional<View> local, View settings, View out);
-  void (*retouch)(int, View base, View correction, View photo, int falloff, View out);
-  void (*overview)(int, View x, View out);
   void (*spread)(int, View grid, bool nchw, View out);
   void (*pixel_shuffle)(int, View cells, View pixels);
   void (*pixel_unshuffle)(int, View cells, View pixels);

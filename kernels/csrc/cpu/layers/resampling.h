@@ -1,49 +1,12 @@
-// Between an image and a smaller grid that covers it: the blocks `overview`, `spread` and `upsample`.
+// From a small grid to the image that it covers: the blocks `spread` and `upsample`.
 #pragma once
 
 #include <cmath>
 
+#include "../between.h"
 #include "rows.h"
 
 namespace lowlight::LOWLIGHT_ISA::layers {
-
-// Calls body(pixel, share) for each pixel that overlaps one of `cells` equal parts of a side.
-template <class Body>
-LOWLIGHT_INLINE void for_overlaps(int64_t cell, int64_t cells, int64_t length, Body body) {
-  const int64_t start = cell * length, stop = start + length;  // in 1/cells of a pixel, so that edges are exact
-  const float unit = 1.0f / length;
-  for (int64_t pixel = start / cells; pixel * cells < stop; ++pixel)
-    body(pixel, (std::min(stop, (pixel + 1) * cells) - std::max(start, pixel * cells)) * unit);
-}
-
-// `x` is NCHW.
-inline void overview(int threads, View x, View out) {
-  threads = useful_threads(threads, x.n * x.c * x.h * x.w);
-  for_tasks(threads, x.n * out.h * x.c, x.w, [&](float* line, int64_t task) {
-    const int64_t c = task % x.c, row = task / x.c % out.h, n = task / x.c / out.h;
-    std::fill_n(line, x.w, 0.0f);
-    for_overlaps(row, out.h, x.h, [&](int64_t y, float share) {
-      const float* from = run_at(x, n, c, y, 0).data;
-      for (int64_t i = 0; i < x.w; ++i) line[i] += share * from[i];
-    });
-    for (int64_t column = 0; column < out.w; ++column) {
-      float sum = 0;
-      for_overlaps(column, out.w, x.w, [&](int64_t i, float share) { sum += share * line[i]; });
-      *run_at(out, n, c, row, column).data = sum;
-    }
-  });
-}
-
-// The two cells whose centres a pixel lies between, and how far along it is.
-struct Between {
-  int64_t first, second;
-  float along;
-
-  Between(int64_t pixel, int64_t cells, int64_t length) {
-    const double position = std::clamp((pixel + 0.5) * cells / length - 0.5, 0.0, cells - 1.0);
-    first = int64_t(position), second = std::min(first + 1, cells - 1), along = position - first;
-  }
-};
 
 // Both have their channels innermost. Rows are blended first, while they are short.
 inline void spread_nhwc(int threads, View grid, View out) {

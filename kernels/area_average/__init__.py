@@ -1,0 +1,1 @@
+"""An image averaged over a grid of equal cells."""

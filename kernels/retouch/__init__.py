@@ -1,0 +1,1 @@
+"""A residual that spares white, pixel-shuffled on the way."""

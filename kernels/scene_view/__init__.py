@@ -1,0 +1,1 @@
+"""An overview without what is not the scene."""
