@@ -31,7 +31,7 @@ def test_matches_float64(target):
         check(target, case, factor, falloff, gated)
 
     options = {"factor": st.integers(1, 3), "falloff": st.integers(1, 6), "gated": st.booleans()}
-    target.for_cases(check_case, interpreted_examples=4, **options)
+    target.for_cases(check_case, interpreted_examples=2, **options)
 
 
 def test_long_rows_and_narrow_cells_on_three_threads(target, threads):

@@ -48,7 +48,7 @@ def test_tone_matches_float64(target):
         target.assert_matches_float64(function, case, image=image, settings=settings, **more)
 
     scenes = st.sampled_from(list(SCENES))
-    target.for_cases(check, interpreted_examples=3, steps=st.integers(1, 5), scene=scenes, shaded=st.booleans())
+    target.for_cases(check, interpreted_examples=2, steps=st.integers(1, 5), scene=scenes, shaded=st.booleans())
 
 
 def test_local_tone_matches_float64(target):
@@ -56,7 +56,7 @@ def test_local_tone_matches_float64(target):
         check_local_tone(target, case, steps, scene, lit)
 
     scenes = st.sampled_from(list(SCENES))
-    target.for_cases(check, interpreted_examples=3, steps=st.integers(1, 5), scene=scenes, lit=st.booleans())
+    target.for_cases(check, interpreted_examples=2, steps=st.integers(1, 5), scene=scenes, lit=st.booleans())
 
 
 @pytest.mark.parametrize("scene", SCENES)

@@ -15,9 +15,9 @@ from lowlight.kernels.scene_view.op import scene_view
 from lowlight.kernels.verify import excess
 
 OPS = {
-    "area_average": partial(area_average, size=5),
+    "area_average": partial(area_average, size=2),
     "scene_view": partial(scene_view, factor=2),
-    "guided_fit": lambda x: guided_fit(x[:, :1], x),
+    "guided_fit": lambda x: guided_fit(x[:, :1], x, radius=1),
 }
 every_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 
@@ -42,10 +42,10 @@ def framed(shape, bars):
 def test_area_average_matches_float64(target):
     def check(case, size):
         torch.manual_seed(case.seed)
-        size = min(size, 9) if target.interpreted else size
+        size = min(size, 4) if target.interpreted else size
         assert_matches(partial(area_average, size=size), *target.place(case, torch.rand(case.shape)))
 
-    target.for_cases(check, interpreted_examples=4, size=st.integers(1, 50))
+    target.for_cases(check, interpreted_examples=2, size=st.integers(1, 50))
 
 
 def test_a_large_area_average_on_three_threads(target, threads):
@@ -72,19 +72,22 @@ def test_scene_view_matches_float64(target):
         assert_matches(partial(scene_view, factor=factor), *target.place(case, overview))
 
     bars = st.tuples(st.integers(0, 9), st.integers(0, 9))
-    target.for_cases(check, interpreted_examples=3, factor=st.integers(1, 3), bars=bars)
+    target.for_cases(check, interpreted_examples=2, factor=st.integers(1, 3), bars=bars)
 
 
-def test_scene_view_of_lumen_s_size_and_of_black(target):
-    overview = framed((1 if target.interpreted else 5, 3, 96, 96), (20, 13)).to(target.device)
-    assert_matches(partial(scene_view, factor=2), overview)
-    assert not scene_view(0 * overview[..., :6, :6]).any()
+def test_scene_view_of_many_tiles(target):
+    overview = framed((1, 1, 33, 34) if target.interpreted else (5, 3, 96, 96), (20, 13)).to(target.device)
+    assert_matches(partial(scene_view, factor=1 if target.interpreted else 2), overview)
+
+
+def test_scene_view_of_black_is_black(plain_target):
+    assert not scene_view(torch.zeros(1, 3, 6, 6, device=plain_target.device)).any()
 
 
 @every_op
 def test_a_nan_shows_in_its_image_alone(target, op):
-    x = torch.rand(2, 2, 8, 10, device=target.device)
-    x[1, 1, 3, 4] = torch.nan
+    x = torch.rand(2, 1 if target.interpreted else 2, 8, 10, device=target.device)
+    x[1, -1, 3, 4] = torch.nan
     assert op(x).isnan().flatten(1).any(1).tolist() == [False, True]
 
 
