@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from ..kernels.exposure import luma as luma
 from .base import Block
 from .checks import positive
 from .registry import register_block

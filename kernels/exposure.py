@@ -10,6 +10,11 @@ MID_GREY = 0.45
 FLOOR = 1 / 255
 
 
+def luma(rgb: Tensor) -> Tensor:
+    """BT.601's, as (N, 1, H, W)."""
+    return 0.299 * rgb[:, :1] + 0.587 * rgb[:, 1:2] + 0.114 * rgb[:, 2:]
+
+
 def ramp(x: Tensor, start: Tensor | float, stop: Tensor | float) -> Tensor:
     """0 up to `start`, 1 from `stop` on, and linear between."""
     return ((x - start) / (stop - start)).clamp(0, 1)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..curve.reference import iterative_curve
-from ..exposure import FLOOR, MID_GREY, ramp
+from ..exposure import FLOOR, MID_GREY, luma, ramp
 from ..tensors import as_output, widened
 
 TOLERATED_OVERSHOOT = 0.04
@@ -141,7 +141,7 @@ def _contrast(
 
 def _unevenness(overview: Tensor) -> tuple[Tensor, Tensor]:
     """How surely, from 0 to 1, the photo has both shadows and lit areas; and the shadows' mean level."""
-    level = 0.299 * overview[:, :1] + 0.587 * overview[:, 1:2] + 0.114 * overview[:, 2:]  # BT.601's luma
+    level = luma(overview)
     shadows = ramp(level, *SHADOW_LEVEL)
     shadow_share, lit_share = _mean(shadows), _mean(ramp(level, *LIT_LEVEL))
     uneven = ramp(shadow_share, *SHADOW_SHARE) * ramp(lit_share, *LIT_SHARE)
