@@ -1,7 +1,7 @@
 """Every private name of PyTorch that the package uses. After an upgrade of torch, look here first."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 foreach_add_, foreach_mul_, foreach_sub = torch._foreach_add_, torch._foreach_mul_, torch._foreach_sub
+foreach_copy_, foreach_div_ = torch._foreach_copy_, torch._foreach_div_
 
 
 def children(module: nn.Module) -> dict[str, Any]:
@@ -104,6 +105,14 @@ def silence_capturable_warning(optimizer: torch.optim.Optimizer) -> None:
 
 def set_recompile_limit(limit: int) -> None:
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = limit
+
+
+@contextmanager
+def training_compiler_settings(recompile_limit: int) -> Iterator[None]:
+    """`torch.compile` otherwise assumes that the backward pass runs under the forward pass's autocast."""
+    limits = {"recompile_limit": recompile_limit, "accumulated_recompile_limit": recompile_limit}
+    with torch._dynamo.config.patch(limits), torch._functorch.config.patch(backward_pass_autocast="off"):
+        yield
 
 
 def frozen_weights() -> AbstractContextManager[Any]:

@@ -5,6 +5,7 @@ import math
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..kernels.tensors import ceil_div
 from ..models import Network
 
 
@@ -12,7 +13,8 @@ def without_padding(value: Tensor, model: nn.Module | None, node: str, photo: Te
     """The part of a node's value that covers `photo`, which a network pads on its way in."""
     if not isinstance(model, Network) or (scale := model.layouts[model.names[node]].scale) is None:
         return value
-    height, width = (math.ceil(side * scale) for side in photo.shape[2:])
+    # In integers, since torch.compile cannot trace arithmetic with a Fraction.
+    height, width = (ceil_div(side * scale.numerator, scale.denominator) for side in photo.shape[2:])
     return value if value.shape[2:] == (height, width) else value[:, :, :height, :width]
 
 

@@ -80,7 +80,12 @@ class TrainingLoop:
         seeds = np.random.SeedSequence([self.stage.config.seed, self.step, self.ranks.rank])
         self._generator.manual_seed(int(seeds.generate_state(1)[0]))
         self.train_step.prepare(self.step - self.stage.start)
-        self._graph(self._work, fetched, self.stage.size(self.step))
+        size = self.stage.size(self.step)
+        self._graph(self._work, fetched, size)
+        if self.train_step.average_gradients:
+            self.train_step.average_gradients()
+            # It is captured at the same step as the first graph, whose gradients it reads.
+            self._update_graph(lambda _: self.train_step.optimize(), [], size)
         self.step += 1
 
     def _step_and_report(self, bar: ProgressBar) -> None:
@@ -103,7 +108,8 @@ class TrainingLoop:
         assert self.batches is not None
         with self._droppable():
             self.train_step.backward(*self.batches.assemble(fetched, self.step))
-        self.train_step.optimize()
+        if not self.train_step.average_gradients:
+            self.train_step.optimize()
 
     @contextmanager
     def _droppable(self) -> Iterator[None]:
@@ -132,7 +138,8 @@ class TrainingLoop:
         self.stage = next(self._stages)
         config, objective = self.stage.config, self._objectives[self.stage.number - 1]
         self.train_step = TrainStep(copy_of(self._run.model), objective, config, self.device, self.ranks)
-        self._graph = CUDAGraphRunner(self.device, config.graph and self.train_step.capturable)
+        capture = config.graph and self.train_step.capturable
+        self._graph, self._update_graph = CUDAGraphRunner(self.device, capture), CUDAGraphRunner(self.device, capture)
 
     def _next_stage(self) -> None:
         finished = self.train_step

@@ -6,11 +6,11 @@ from inspect import signature
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, optim
+from torch import Tensor, nn, optim
 
 from ..common.errors import LowlightError, blamed, unknown
 from ..common.registry import Registry
-from ..common.torch_internals import silence_capturable_warning
+from ..common.torch_internals import foreach_div_, silence_capturable_warning
 from ..models.schema.train import Optimizer
 from .options import given_options, refused_options
 
@@ -82,19 +82,26 @@ class GuardedOptimizer:
             else:
                 group["lr"] = rate * scale
 
-    def step(self, broken: Tensor) -> None:
-        """`broken` is 1 if the gradients are not finite, and otherwise 0."""
-        if self._fused:
-            self.optimizer.found_inf = broken  # type: ignore[attr-defined]
-        elif self.capturable:
+    def step(self, clip: float | None) -> Tensor:
+        """Update, with the gradients' norm cut to `clip`. Returns 1 if they are not finite, and otherwise 0."""
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True).float()
+        broken = (norm * 0).nan_to_num(1.0)  # infinity times zero is NaN too
+        divisor = None if clip is None else (norm / clip).clamp(min=1)
+        if self._fused:  # its kernel divides the gradients as it reads them
+            vars(self.optimizer).update(found_inf=broken, grad_scale=divisor)
+        elif divisor is not None:
+            foreach_div_(gradients, divisor)
+        if self.capturable and not self._fused:
             # These cannot skip a step, so they take one of length zero.
             for group in self.optimizer.param_groups:
                 group["lr"].mul_(1 - broken)
-            for gradient in (weight.grad for weight in self.weights if weight.grad is not None):
-                gradient.masked_fill_(broken.bool(), 0)
-        elif broken.item():
-            return
-        self.optimizer.step()
+            skipped = broken.bool()
+            for gradient in gradients:
+                gradient.masked_fill_(skipped, 0)
+        if self.capturable or not broken.item():
+            self.optimizer.step()
+        return broken
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Its tensors, and the rest as JSON data. A weight's entries are named `index.name`."""

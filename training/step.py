@@ -1,6 +1,5 @@
 """One training step: the loss and its gradients, the optimiser's update, and the moving average."""
 
-import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -16,6 +15,8 @@ from ..common.torch_internals import foreach_add_, foreach_mul_, foreach_sub
 from ..losses import Objective
 from ..models import Network
 from ..models.schema import Train
+from .all_reduce import GradientAverager
+from .compiling import compile_forward
 from .optimizers import GuardedOptimizer
 from .plain_model import Model, node_name
 from .schedules import LearningRate
@@ -35,10 +36,11 @@ class _ModelWithLoss(nn.Module):
     def __init__(self, model: Model, objective: Objective, compiled: bool) -> None:
         super().__init__()
         self.model, self.objective = model, objective
-        self._trace = torch.compile(model.trace, dynamic=False) if compiled else None
+        if compiled:
+            vars(self)["forward"] = compile_forward(self)
 
     def forward(self, low: Tensor, high: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
-        output, nodes = (self._trace or self.model.trace)(low, self.objective.nodes)
+        output, nodes = self.model.trace(low, self.objective.nodes)
         return self.objective(output, low, high, nodes, self.model)
 
 
@@ -59,15 +61,21 @@ class TrainStep:
         self.learning_rate = LearningRate(config)
         self._guarded = GuardedOptimizer(config.optimizer, _named_parameters(model, objective), device)
         self.weights, self.optimizer = self._guarded.weights, self._guarded.optimizer
-        self.capturable = self._guarded.capturable and ranks.size == 1
+        # A module of the user's may talk to other ranks by itself, as SyncBatchNorm does.
+        self.capturable = self._guarded.capturable and (ranks.size == 1 or isinstance(model, Network))
 
         self._forward: Any = _ModelWithLoss(model, objective, config.compile)
-        if ranks.size > 1:
+        # If there is one, it must be called between `backward` and `optimize`, outside any CUDA graph.
+        self.average_gradients: GradientAverager | None = None
+        if ranks.size > 1 and config.graph and self.capturable:
+            self.average_gradients = GradientAverager(list(self._forward.parameters()), self.buffers(), ranks)
+        elif ranks.size > 1:
             self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True)
         self._average = copy_of(model).eval()
         pairs = zip(self._average.parameters(), model.parameters(), strict=True)
         self._averaged = [average.detach() for average, weight in pairs if weight.requires_grad]
         self._blend, self.skipped_in_a_row = torch.zeros((), device=device), torch.zeros((), device=device)
+        self._share_of_part = torch.full((), 1 / config.accumulate, device=device)
         self.loss_sums = torch.zeros(1 + len(objective.terms), device=device)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
 
@@ -79,6 +87,8 @@ class TrainStep:
 
     def update(self, low: Tensor, high: Tensor | None) -> None:
         self.backward(low, high)
+        if self.average_gradients:
+            self.average_gradients()
         self.optimize()
 
     def backward(self, low: Tensor, high: Tensor | None) -> None:
@@ -92,8 +102,8 @@ class TrainStep:
             with self._forward.no_sync() if holding else nullcontext():
                 with torch.autocast(self.device.type, self.dtype, enabled=mixed, cache_enabled=False):
                     total, terms = self._forward(inputs, references)
-                self.scaler.scale(total / parts).backward()
-            self.loss_sums += torch.stack([total.detach(), *terms.values()]) / parts
+                self.scaler.scale(total).backward(self._share_of_part)
+            self.loss_sums.add_(torch.stack([total.detach(), *terms.values()]), alpha=1 / parts)
 
     def _part(self, images: Tensor | None, part: int) -> Tensor | None:
         if images is None:
@@ -104,11 +114,9 @@ class TrainStep:
     @torch.no_grad()
     def optimize(self) -> None:
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.clip_grad_norm_(self.weights, self.config.clip or math.inf, foreach=True)
-        broken = (~norm.isfinite()).float()
-        self._guarded.step(broken)
+        broken = self._guarded.step(self.config.clip)
         self.scaler.update()
-        self.skipped_in_a_row.add_(1).mul_(broken)
+        torch.addcmul(broken, broken, self.skipped_in_a_row, out=self.skipped_in_a_row)  # one more, or else 0
         moves = foreach_sub(self._model_weights, self._averaged)
         foreach_mul_(moves, self._blend)
         foreach_add_(self._averaged, moves)
