@@ -26,11 +26,15 @@ pybind11_add_module(_native NO_EXTRAS ${sources}/module.cpp)
 function(add_cpu_kernels instruction_set)
   add_library(${instruction_set} OBJECT ${sources}/cpu/kernels.cpp ${sources}/cpu/layers/layers.cpp)
   target_sources(${instruction_set} PRIVATE ${sources}/cpu/layers/convolutions.cpp ${sources}/cpu/exposure/exposure.cpp)
+  target_sources(${instruction_set} PRIVATE ${sources}/cpu/image_losses.cpp ${sources}/cpu/layers/weight_gradient.cpp)
   target_compile_definitions(${instruction_set} PRIVATE LOWLIGHT_ISA=${instruction_set})
   target_compile_options(${instruction_set} PRIVATE -Wall -Wextra -Wno-unknown-pragmas -ffp-contract=fast ${ARGN})
   target_link_libraries(${instruction_set} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
   target_link_libraries(_native PRIVATE ${instruction_set} $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 endfunction()
+
+# A square root that may set errno does not vectorise.
+set_source_files_properties(${sources}/cpu/image_losses.cpp PROPERTIES COMPILE_OPTIONS -fno-math-errno)
 
 # Oldest first: of an inline function that several of these emit, the linker keeps the first copy.
 add_cpu_kernels(baseline)

@@ -15,7 +15,11 @@ class ChannelConv(nn.Module):
         self.weight = nn.Parameter(torch.empty(heads, 1, kernel).uniform_(-bound, bound))
 
     def forward(self, pooled: Tensor) -> Tensor:
-        row = rearrange(pooled.to(self.weight.dtype), "n c 1 1 -> n 1 c")
-        with torch.autocast(pooled.device.type, enabled=False):  # casting would cost more than the convolution
-            scores = F.conv1d(row, self.weight, padding=self.weight.shape[2] // 2)
-        return rearrange(scores, "n heads c -> heads n c 1 1")
+        return channel_conv(pooled, self.weight)
+
+
+def channel_conv(pooled: Tensor, weight: Tensor) -> Tensor:
+    row = rearrange(pooled.to(weight.dtype), "n c 1 1 -> n 1 c")
+    with torch.autocast(pooled.device.type, enabled=False):  # casting would cost more than the convolution
+        scores = F.conv1d(row, weight, padding=weight.shape[2] // 2)
+    return rearrange(scores, "n heads c -> heads n c 1 1")

@@ -16,10 +16,9 @@ from . import onednn
 from .bands import in_bands
 from .concat_conv import concat_conv1x1
 from .copying import concat, concat_shape, to_format
-from .dense_conv import DenseConv
+from .dense_conv import dense_conv
 from .dense_layer import DenseLayer
 from .direct_conv import MAX_KERNEL_SIDE, direct_conv
-from .gradients import pays_to_train
 from .native import FUSED_ACTIVATIONS, NCHW, NHWC, are_plain_float32, is_cpu_inference, is_eager_cpu
 
 MIN_PIXELS = 64  # below this, choosing a kernel takes longer than PyTorch's own
@@ -119,12 +118,12 @@ class FastConv(Conv):
         if direct and stride == 1 and max(weight.shape[2:]) <= MAX_KERNEL_SIDE:
             return direct_conv(x, weight, bias, activation, slope)
         tiny = not nchw and x.numel() <= MAX_VALUES_FOR_PYTORCH
-        if torch.is_grad_enabled() and not nchw and stride == groups == 1 and pays_to_train(x, weight):
+        if torch.is_grad_enabled() and not nchw and stride == groups == 1:
             x = to_format(x, NHWC)
             if activation == "none" and (out := concat_conv1x1([x], [None], weight, bias)) is not None:
                 return out
-            if onednn.is_enabled():
-                return DenseConv.apply(x, weight, bias, activation, slope)
+            if (out := dense_conv(x, weight, bias, activation, slope)) is not None:
+                return out
 
         def dense(band: Tensor) -> Tensor:
             if not torch.is_grad_enabled() and self.dense:

@@ -39,18 +39,48 @@ def by_autograd(formula: Callable[..., Any], inputs: Sequence[Any], grads: Any) 
     return [found.get(index) for index in range(len(inputs))]
 
 
-def save_conv(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, activation: str, slope: float, out: Tensor) -> Tensor:
-    ctx.activation, ctx.slope = activation, slope
-    ctx.save_for_backward(x, weight, bias, None if activation == "none" else out)
-    return out
+class SavedConv(NamedTuple):
+    """What a convolution's backward pass is given."""
+
+    x: Tensor
+    weight: Tensor
+    out: Tensor | None  # if there is an activation
+    activation: str
+    slope: float
+    needs_x: bool
+    needs_weights: bool
 
 
-def conv_by_autograd(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, grad: Tensor) -> tuple[Tensor | None, ...]:
-    def formula(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        out = F.conv2d(x, weight, bias, padding="same", groups=x.shape[1] // weight.shape[1])
-        return activate(out, ctx.activation, ctx.slope)
+class ConvKernels(NamedTuple):
+    forward: Callable[[Tensor, Tensor, Tensor, str, float], Tensor]  # (x, weight, bias, activation, slope)
+    backward: Callable[[SavedConv, Tensor], Sequence[Tensor | None]]  # the gradients of x, the weight and the bias
 
-    return *by_autograd(formula, (x, weight, bias), grad), None, None
+
+class ConvFunction(torch.autograd.Function):
+    """A convolution with stride 1 and zero padding, and its activation, on the given kernels."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, activation: str, slope: float, kernels: ConvKernels
+    ) -> Tensor:
+        out = kernels.forward(x, weight, bias, activation, slope)
+        ctx.activation, ctx.slope, ctx.kernels = activation, slope, kernels
+        ctx.save_for_backward(x, weight, bias, None if activation == "none" else out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, bias, out = ctx.saved_tensors
+
+        def formula(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+            inner = F.conv2d(x, weight, bias, padding="same", groups=x.shape[1] // weight.shape[1])
+            return activate(inner, ctx.activation, ctx.slope)
+
+        if needs_autograd(grad):
+            return *by_autograd(formula, (x, weight, bias), grad), None, None, None
+        needs_x, needs_weights = ctx.needs_input_grad[0], any(ctx.needs_input_grad[1:3])
+        saved = SavedConv(x, weight, out, ctx.activation, ctx.slope, needs_x, needs_weights)
+        return *ctx.kernels.backward(saved, grad), None, None, None
 
 
 class ConvGradients(NamedTuple):

@@ -2,6 +2,7 @@
 
 from .backends import BACKENDS, use_backend
 from .curve.op import iterative_curve
+from .image_losses.op import image_losses
 from .norm_affine.op import norm_affine, norm_affine_loop, norm_affine_replay, norm_affine_trace
 from .norm_affine.reference import Trace
 from .norm_affine.stop import Stop, has_settled, stopping_depth
@@ -13,6 +14,7 @@ __all__ = [
     "Stop",
     "Trace",
     "has_settled",
+    "image_losses",
     "iterative_curve",
     "norm_affine",
     "norm_affine_loop",

@@ -13,6 +13,9 @@ from ..common.torch_internals import in_dispatch_mode, is_profiling
 
 _library = torch.library.Library("lowlight", "DEF")
 
+# By an op's name: the kernels that its Triton backend launches, as a function of the op's arguments.
+LAUNCHES: dict[str, Callable[..., int]] = {}
+
 
 def register(
     name: str,
@@ -20,12 +23,15 @@ def register(
     fill: Callable[..., None],
     save: Callable[..., None] | None = None,
     backward: Callable[..., Any] | None = None,
+    launches: int | Callable[..., int] = 1,
 ) -> Callable[..., Any]:
     """Define `torch.ops.lowlight.<name>`, and return a function that calls it.
 
     `allocate(*arguments)` makes the outputs. It is also the fake rule, and its annotations are the schema.
     `fill(outputs, *arguments)` computes them. Without `save` and `backward`, differentiating the op raises.
+    `launches` is how many kernels it starts on a GPU, or a function of its arguments that says so.
     """
+    LAUNCHES[name] = launches if callable(launches) else lambda *_: launches
 
     def kernel(first: Tensor, *others: Any) -> Any:
         outputs = allocate(first, *others)

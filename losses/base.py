@@ -24,6 +24,16 @@ class Loss(nn.Module):
         raise NotImplementedError
 
 
+class FusableLoss(Loss):
+    """One of those that `kernels.image_losses` computes together, where they judge the same RGB image."""
+
+    term: str  # its name there
+
+    @property
+    def is_fusable(self) -> bool:
+        return True
+
+
 LOSSES = Registry[type[Loss]]("loss")
 LossType = TypeVar("LossType", bound=type[Loss])
 

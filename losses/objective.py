@@ -13,6 +13,7 @@ from ..common.errors import LowlightError, blamed
 from ..common.schema import checked_options, checked_value
 from ..models.wiring import INPUT
 from .base import LOSSES, Loss
+from .fusion import Comparison, fusable_groups, fused_sum
 from .resizing import resized_like, without_padding
 
 _SHARED_OPTIONS = {"weight": NonNegativeFloat, "loss": str} | dict.fromkeys(("node", "target", "through"), str | None)
@@ -84,15 +85,27 @@ class Objective(nn.Module):
                 features[name] = model.features(images[name], self.through)
             return without_padding(features[name][term.through], model, term.through, images[name]).to(dtype)
 
-        weighted, parts = [], {}
+        comparisons = []
         for term in self.terms:
             if term.needs_reference and high is None:
                 raise LowlightError(f"loss {term.name!r} needs references, and this data has none")
             against = term.target or (_REFERENCE if term.needs_reference else INPUT)
-            value = _judge(term, seen_by(term, term.node), seen_by(term, against))
-            weighted.append(term.weight * value)
-            parts[term.name] = value.detach()
-        return sum(weighted[1:], weighted[0]), parts
+            comparisons.append(_comparison(term, seen_by(term, term.node), seen_by(term, against)))
+
+        groups, others = fusable_groups(comparisons)
+        total, parts = None, {}
+        for group in groups:
+            with torch.autocast(output.device.type, enabled=False):
+                subtotal, its_parts = fused_sum(group)
+            total = subtotal if total is None else total + subtotal
+            parts.update(its_parts)
+        for name, loss, weight, image, target in others:
+            with nullcontext() if loss.mixed_precision else torch.autocast(image.device.type, enabled=False):
+                value = loss(image, target)
+            total = weight * value if total is None else total.add(value, alpha=weight)
+            parts[name] = value.detach()
+        assert total is not None
+        return total, {term.name: parts[term.name] for term in self.terms}
 
     def learnt_parameters(self) -> dict[str, Tensor]:
         """The terms' trainable parameters, as `term.name`."""
@@ -121,7 +134,7 @@ def loss_types(terms: Terms) -> list[type[Loss]]:
     return [LOSSES[shared["loss"]] for shared, _ in _checked_terms(terms).values()]
 
 
-def _judge(term: _Term, image: Tensor, target: Tensor) -> Tensor:
+def _comparison(term: _Term, image: Tensor, target: Tensor) -> Comparison:
     loss = term.loss
     if (term.node or term.target) and not loss.full_size_target:
         target = resized_like(target, image)
@@ -130,8 +143,7 @@ def _judge(term: _Term, image: Tensor, target: Tensor) -> Tensor:
             f"loss {term.name!r}: {term.node or 'the output'} is {list(image.shape)}, "
             f"but {term.target or 'the reference'} is {list(target.shape)}"
         )
-    with nullcontext() if loss.mixed_precision else torch.autocast(image.device.type, enabled=False):
-        return loss(image, target)
+    return Comparison(term.name, loss, term.weight, image, target)
 
 
 def _checked_terms(terms: Terms) -> dict[str, tuple[Options, Options]]:

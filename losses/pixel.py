@@ -3,15 +3,18 @@
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from .base import Loss, register_loss
+from ..kernels.image_losses import reference
+from .base import FusableLoss, Loss, register_loss
 
 
 @register_loss("l1")
-class L1(Loss):
+class L1(FusableLoss):
     """Mean absolute error (MSF-ACA, eq. 10)."""
 
+    term = "l1"
+
     def forward(self, image: Tensor, target: Tensor) -> Tensor:
-        return (image - target).abs().mean()
+        return reference.l1(image, target)
 
 
 @register_loss("mse")

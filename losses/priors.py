@@ -5,19 +5,18 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from .base import Loss, register_loss
-from .structure import patch_means
+from ..kernels.image_losses.reference import colour, patch_means
+from .base import FusableLoss, Loss, register_loss
 
 
 @register_loss("colour")
-class ColourConstancy(Loss):
+class ColourConstancy(FusableLoss):
     """The sum over pairs of channels of the squared difference of their means (MSF-ACA, eq. 9). Pulls to grey."""
 
-    against = "input"
+    against, term = "input", "colour"
 
     def forward(self, image: Tensor, target: Tensor) -> Tensor:
-        means = image.mean((2, 3))
-        return (means - means.roll(1, 1)).square().sum(1).mean()
+        return colour(image)
 
 
 @register_loss("exposure")

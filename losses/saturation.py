@@ -2,25 +2,27 @@
 
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn import functional as F
 
-from .base import Loss, register_loss
+from ..kernels.image_losses import reference
+from .base import FusableLoss, register_loss
 
 
 @register_loss("saturation")
-class Saturation(Loss):
+class Saturation(FusableLoss):
     """The mean absolute difference of each block's distance from grey.
 
     Where the hue is uncertain, a loss on pixels is least for a dull colour. This one ignores hue, so it is not.
     """
 
+    term = "saturation"
+
     def __init__(self, patch: PositiveInt = 4) -> None:
         super().__init__()
         self.patch = patch
 
-    def forward(self, image: Tensor, target: Tensor) -> Tensor:
-        return (self._chroma(image) - self._chroma(target)).abs().mean()
+    @property
+    def is_fusable(self) -> bool:
+        return self.patch == reference.PATCH
 
-    def _chroma(self, image: Tensor) -> Tensor:
-        means = F.avg_pool2d(image, self.patch, ceil_mode=True)
-        return ((means - means.mean(1, keepdim=True)).square().sum(1) + 1e-6).sqrt()
+    def forward(self, image: Tensor, target: Tensor) -> Tensor:
+        return reference.saturation(image, target, self.patch)

@@ -11,6 +11,10 @@ from torch import Tensor, nn
 
 from ..common.errors import LowlightError, require, unknown
 from ..common.hub import download
+from ..common.torch_internals import runs_forward_of
+from ..fastpath.dense_conv import dense_conv
+from ..fastpath.native import is_eager_cpu
+from ..fastpath.nhwc_conv import suits_winograd
 
 WIDTHS = (64, 128, 256, 512, 512)
 DEPTHS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}
@@ -58,8 +62,13 @@ class VGGFeatures(nn.Module):
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         x = ((image.to(self.mean.dtype) - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
         found = {}
-        for name, layer in zip(self.names, self.features, strict=True):
-            x = layer(x)
+        layers = iter(zip(self.names, self.features, strict=True))
+        for name, layer in layers:
+            with_relu = name not in self.wanted  # a convolution that is not wanted is never the last layer
+            if (fast := _by_fast_path(layer, x, "relu" if with_relu else "none")) is None:
+                x = layer(x)
+            else:
+                x, name = fast, next(layers)[0] if with_relu else name
             if name in self.wanted:
                 found[name] = x
         return found
@@ -78,6 +87,13 @@ class VGGFeatures(nn.Module):
         for parameter in self.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+
+
+def _by_fast_path(layer: nn.Module, x: Tensor, activation: str) -> Tensor | None:
+    if not (isinstance(layer, nn.Conv2d) and is_eager_cpu(x, layer.weight) and runs_forward_of(layer, nn.Conv2d)):
+        return None
+    assert layer.bias is not None
+    return dense_conv(x, layer.weight, layer.bias, activation, 0.0) if suits_winograd(x, layer.weight) else None
 
 
 def _download(network: str) -> Path:

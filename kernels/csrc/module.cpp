@@ -77,6 +77,8 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "norm_affine_backward", &CpuKernels::norm_affine_backward);
   bind_kernel(module, "plane_statistics_forward", &CpuKernels::plane_statistics_forward);
   bind_kernel(module, "plane_statistics_backward", &CpuKernels::plane_statistics_backward);
+  bind_kernel(module, "image_losses_forward", &CpuKernels::image_losses_forward);
+  bind_kernel(module, "image_losses_backward", &CpuKernels::image_losses_backward);
   bind_kernel(module, "ssim_forward", &CpuKernels::ssim_forward);
   bind_kernel(module, "ssim_backward", &CpuKernels::ssim_backward);
   bind_kernel(module, "yuv_to_rgb", &CpuKernels::yuv_to_rgb);
@@ -101,6 +103,9 @@ void bind_cpu(py::module_& module) {
   bind_kernel(module, "channel_pool", &LayerKernels::channel_pool);
   bind_kernel(module, "channel_pool_backward", &LayerKernels::channel_pool_backward);
   bind_kernel(module, "weight_gradient", &LayerKernels::weight_gradient);
+  bind_kernel(module, "winograd_weight_gradient", &LayerKernels::winograd_weight_gradient);
+  bind_kernel(module, "weighted_sum", &LayerKernels::weighted_sum);
+  bind_kernel(module, "row_sums", &LayerKernels::row_sums);
   bind_kernel(module, "lg_iffb_local_branch", &LayerKernels::lg_iffb_local_branch);
   bind_kernel(module, "bounded_curve", &LayerKernels::bounded_curve);
   bind_kernel(module, "spread", &LayerKernels::spread);

@@ -146,6 +146,18 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
     return *gradients, *[None] * 7
 
 
-_forward = register("norm_affine", _new_trace, _fill_trace, _save, _differentiate)
+def _forward_launches(
+    x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: float, weight: Tensor | None, *_: Any
+) -> int:
+    """Two fill the statistics with zeros, and one writes the output. A step takes two, and a third to stop."""
+    return 3 + steps * (2 if weight is None else 3)
+
+
+def _backward_launches(grad: Tensor, x: Tensor, alpha: Tensor, beta: Tensor, mean: Tensor, *_: Any) -> int:
+    """A loop of more than ten steps is taken in runs, which need a few more."""
+    return 1 + 2 * mean.shape[1]
+
+
+_forward = register("norm_affine", _new_trace, _fill_trace, _save, _differentiate, _forward_launches)
 _replay = register("norm_affine_replay", _new_replay, _fill_replay)
-_backward = register("norm_affine_backward", _new_gradients, _fill_gradients)
+_backward = register("norm_affine_backward", _new_gradients, _fill_gradients, launches=_backward_launches)

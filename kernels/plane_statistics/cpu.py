@@ -10,14 +10,15 @@ def forward(x: Tensor, mean: Tensor, var: Tensor, maximum: Tensor, ties: Tensor)
 
 
 def backward(
-    grad_mean: Tensor,
-    grad_var: Tensor,
-    grad_max: Tensor,
+    grad_mean: Tensor | None,
+    grad_var: Tensor | None,
+    grad_max: Tensor | None,
     x: Tensor,
     mean: Tensor,
     maximum: Tensor,
     ties: Tensor,
     grad_x: Tensor,
 ) -> None:
-    tables = [table.contiguous() for table in (grad_mean, grad_var, grad_max, mean, maximum, ties)]
+    given = grad_mean, grad_var, grad_max, mean, maximum, ties
+    tables = [mean.new_zeros(mean.shape) if table is None else table.contiguous() for table in given]
     run_on_cpu("plane_statistics_backward", *tables[:3], x, *tables[3:], grad_x)

@@ -34,10 +34,10 @@ def _fill_statistics(statistics: tuple[Tensor, ...], x: Tensor, request: str) ->
 
 
 def _new_gradient(
-    grad_mean: Tensor,
-    grad_var: Tensor,
-    grad_max: Tensor,
     x: Tensor,
+    grad_mean: Tensor | None,
+    grad_var: Tensor | None,
+    grad_max: Tensor | None,
     mean: Tensor,
     maximum: Tensor,
     ties: Tensor,
@@ -47,7 +47,7 @@ def _new_gradient(
 
 
 def _fill_gradient(grad_x: Tensor, *arguments: Any) -> None:
-    *grads, x, mean, maximum, ties, request = arguments
+    x, *grads, mean, maximum, ties, request = arguments
     implementation("plane_statistics", request, x).backward(*grads, x, mean, maximum, ties, grad_x)
 
 
@@ -56,15 +56,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     mean, _, maximum, ties = output
     ctx.save_for_backward(x, mean, maximum, ties)
     ctx.mark_non_differentiable(ties)
-    ctx.set_materialize_grads(False)  # unused statistics share one tensor of zeros, and `ties` needs none
+    ctx.set_materialize_grads(False)  # zeros for an unused statistic would cost a launch
 
 
 def _differentiate(ctx: Any, *grads: Tensor | None) -> tuple[Tensor, None]:
     x, mean, maximum, ties = ctx.saved_tensors
-    zeros = torch.zeros_like(mean) if any(grad is None for grad in grads[:3]) else None
-    filled = [zeros if grad is None else grad for grad in grads[:3]]
-    return _backward(*filled, x, mean, maximum, ties, ctx.request), None
+    return _backward(x, *grads[:3], mean, maximum, ties, ctx.request), None
 
 
-_forward = register("plane_statistics", _new_statistics, _fill_statistics, _save, _differentiate)
+_forward = register("plane_statistics", _new_statistics, _fill_statistics, _save, _differentiate, launches=2)
 _backward = register("plane_statistics_backward", _new_gradient, _fill_gradient)

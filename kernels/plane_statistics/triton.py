@@ -43,16 +43,19 @@ def forward(x: Tensor, mean: Tensor, var: Tensor, maximum: Tensor, ties: Tensor)
 
 
 def backward(
-    grad_mean: Tensor,
-    grad_var: Tensor,
-    grad_max: Tensor,
+    grad_mean: Tensor | None,
+    grad_var: Tensor | None,
+    grad_max: Tensor | None,
     x: Tensor,
     mean: Tensor,
     maximum: Tensor,
     ties: Tensor,
     grad_x: Tensor,
 ) -> None:
-    grads = [part for grad in (grad_mean, grad_var, grad_max) for part in (grad, pack(*grad.stride()[:2]))]
+    grads: list[Any] = []
+    for grad in (grad_mean, grad_var, grad_max):  # one that is absent is masked out, so any table can stand for it
+        table = mean if grad is None else grad
+        grads += [table, pack(*table.stride()[:2], grad is not None)]
     launch_pointwise(_backward, BACKWARD, (x, grad_x), *grads, mean, maximum, ties)
 
 
@@ -106,7 +109,7 @@ def _merge(
 @triton.jit
 def _upstream(grad: tl.tensor, strides: tl.tuple, program: Program) -> tl.tensor:
     offsets = program.image * unpack(strides[0]) + program.channel.to(tl.int64) * unpack(strides[1])
-    return tl.load(grad + offsets, program.exists, 0.0)
+    return tl.load(grad + offsets, program.exists & (strides[2] > 0), 0.0)
 
 
 @kernel

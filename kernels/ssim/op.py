@@ -20,10 +20,14 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
     """
     x, y = promoted(x=x, y=y)
     check_shape("y", y, x.shape)
-    if x.shape[1] == 0 or x.shape[2] < WINDOW or x.shape[3] < WINDOW:
-        raise LowlightError(f"SSIM needs a channel of at least {WINDOW}x{WINDOW} pixels, not shape {tuple(x.shape)}")
+    check_windows(x)
     request = fused_request("ssim", x)
     return _forward(x, y, request) if request else reference.ssim(x, y)
+
+
+def check_windows(x: Tensor) -> None:
+    if x.shape[1] == 0 or x.shape[2] < WINDOW or x.shape[3] < WINDOW:
+        raise LowlightError(f"SSIM needs a channel of at least {WINDOW}x{WINDOW} pixels, not shape {tuple(x.shape)}")
 
 
 def _new_scores(x: Tensor, y: Tensor, request: str) -> Tensor:
@@ -54,5 +58,5 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return grad_x, grad_y, None
 
 
-_forward = register("ssim", _new_scores, _fill_scores, _save, _differentiate)
-_backward = register("ssim_backward", _new_gradient, _fill_gradient)
+_forward = register("ssim", _new_scores, _fill_scores, _save, _differentiate, launches=2)
+_backward = register("ssim_backward", _new_gradient, _fill_gradient, launches=2)  # for each 256 MB of scratch

@@ -31,7 +31,8 @@ def test_mfab(batch, channels, launched):
     grad = torch.randn_like(x)
     found = in_both_precisions(MFAB(channels), x, lambda y, leaves: torch.autograd.grad(y, leaves, grad.to(y.dtype)))
     assert_all_close(*found, tolerance=5e-3)  # float32 takes the other side of a few kinks
-    assert (launched["weight_gradient"], launched["channel_pool_backward"]) == (8, 1)
+    kernels = "winograd_weight_gradient", "weight_gradient", "channel_pool_backward"
+    assert [launched[kernel] for kernel in kernels] == [4, 4, 1]
 
 
 @pytest.mark.usefixtures("instruction_set")

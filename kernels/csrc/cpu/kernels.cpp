@@ -18,6 +18,7 @@ const CpuKernels kernels = {
     norm_affine_forward,         norm_affine_replay, norm_affine_backward, plane_statistics_forward,
     plane_statistics_backward,   ssim_forward,       ssim_backward,        yuv::to_rgb,
     yuv::from_rgb,               &layers::kernels,   &exposure::kernels,   global_pool,
+    image_losses_forward,        image_losses_backward,
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA

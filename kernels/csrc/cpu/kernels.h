@@ -7,6 +7,7 @@
 
 #include "../view.h"
 #include "exposure/exposure.h"
+#include "image_losses.h"
 #include "layers/layers.h"
 
 namespace lowlight {
@@ -40,6 +41,8 @@ struct CpuKernels {
   const LayerKernels* layers;
   const ExposureKernels* exposure;
   void (*global_pool)(int, View x, std::vector<int> statistics, View out);
+  ImageLossesForward* image_losses_forward;
+  ImageLossesBackward* image_losses_backward;
 };
 
 namespace baseline {

@@ -12,13 +12,15 @@
 #include "pixel_shuffle.h"
 #include "resampling.h"
 #include "weight_gradient.h"
+#include "weighted_sum.h"
 
 namespace lowlight::LOWLIGHT_ISA::layers {
 
 const LayerKernels kernels = {
     winograd_conv, gemm_conv,
     copy_add, direct_conv_forward, direct_conv_backward, concat_conv1x1, channel_pool, channel_pool_backward,
-    weight_gradient, lg_iffb_local_branch, bounded_curve, spread, shuffle<true>,
+    weight_gradient, winograd_weight_gradient, weighted_sum, row_sums,
+    lg_iffb_local_branch, bounded_curve, spread, shuffle<true>,
     shuffle<false>, depthwise_mlp,
 };
 

@@ -29,6 +29,10 @@ struct LayerKernels {
   void (*weight_gradient)(int, Views parts, View grad, std::optional<View> out, int activation, float slope,
                           std::optional<View> inner_grad, std::optional<View> gate, std::optional<View> gated_weight,
                           std::optional<View> gate_grad, View weight_sums, View bias_sums);
+  void (*winograd_weight_gradient)(int, View x, View grad, std::optional<View> out, int activation, float slope,
+                                   std::optional<View> inner_grad, View grad_weight, View grad_bias);
+  void (*weighted_sum)(int, Views parts, View factors, View out);
+  void (*row_sums)(int, Views parts, std::optional<View> grad, View sums);
   void (*lg_iffb_local_branch)(int, View x, Views weights, Views biases, float slope, View gated, View total);
   void (*bounded_curve)(int, View image, View maps, View out);
   void (*spread)(int, View grid, bool nchw, View out);
