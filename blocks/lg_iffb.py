@@ -1,5 +1,3 @@
-from functools import partial
-
 import torch
 from einops import rearrange, reduce
 from torch import Tensor, nn
@@ -57,9 +55,10 @@ class LGIFFB(Block):
         local = self.extract(self.widen(stacked))
         local = self.splice(rearrange(local, "n (scale c) h w -> n (c scale) h w", scale=count))
         gates = self.gate(rearrange(local, "n (c scale) h w -> n (scale c) h w", scale=count))
+        return self.sum_over_scales(gates * stacked), self.sum_over_scales(stacked)
 
-        sum_over_scales = partial(reduce, pattern="n (scale c) h w -> n c h w", reduction="sum", scale=count)
-        return sum_over_scales(gates * stacked), sum_over_scales(stacked)
+    def sum_over_scales(self, stacked: Tensor) -> Tensor:
+        return reduce(stacked, "n (scale c) h w -> n c h w", "sum", scale=len(self.scales))
 
     def rejoin(self, gated: Tensor, attention: Tensor, rest: Tensor, x: Tensor) -> Tensor:
         return x + self.join(torch.cat([gated * attention.to(x.dtype), rest], 1))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..common.torch_internals import in_dispatch_mode
+from ..common.torch_internals import children, in_dispatch_mode
 from .convolution import FastConv, autocast_dtype
 from .table import stand_in
 
@@ -60,16 +60,17 @@ def prepare_weights(blocks: Iterable[nn.Module], x: Tensor) -> list[FastConv]:
             if "_is_pure" in vars(module) and hasattr(type(module), "merge_convs"):
                 module.merge_convs()  # type: ignore[operator]
     convs = [module for block in blocks for module in block.modules() if type(module) is FastConv]
+    convs = [conv for conv in convs if "is_replaced" not in vars(conv)]
     dtype = autocast_dtype(x)
-    batched = [conv for conv in convs if (dtype or len(conv.terms) > 1 or "placements" in vars(conv)) and _fits(conv, x)]
-    if batched:
+    needy = [conv for conv in convs if dtype or len(conv.terms) > 1 or "placements" in vars(conv)]
+    if batched := [conv for conv in needy if _fits(conv, x)]:
         for conv, prepared in zip(batched, _weights_of(batched, dtype or torch.float32), strict=True):
             vars(conv)["prepared"] = prepared
     return convs
 
 
 def can_merge(*convs: nn.Module) -> bool:
-    """Whether `merged_conv` takes these: their float32 weights and biases say all that they do, with stride 1."""
+    """Whether `add_merged_conv` takes these: their float32 weights and biases say all that they do, with stride 1."""
     if any(type(conv) is not FastConv or conv.stride != (1, 1) or not conv.terms for conv in convs):
         return False
     first, *_ = known = [conv for conv in convs if type(conv) is FastConv]
@@ -78,15 +79,17 @@ def can_merge(*convs: nn.Module) -> bool:
     return alike and all(type(tensor) is nn.Parameter and tensor.dtype == torch.float32 for tensor in tensors)
 
 
-def merged_conv(*placed: tuple[Any, Placement]) -> FastConv:
-    """One dense convolution that does what these do, each on its own channels. Its other weights are zeros."""
+def add_merged_conv(block: nn.Module, name: str, *placed: tuple[Any, Placement]) -> None:
+    """Give a stand-in one dense convolution that does what these do, each on its own channels, and is otherwise 0."""
     terms = [term for conv, _ in placed for term in conv.terms]
     placements = [placement for conv, placement in placed for _ in conv.terms]
     padding = max(term.padding[0] for term in terms), max(term.padding[1] for term in terms)
     merged = stand_in(FastConv, terms[0], terms=terms, placements=placements, groups=1, padding=padding)
     vars(merged).update(activation=placed[0][0].activation, slope=placed[0][0].slope)
     vars(merged)["merged"] = partial(_own_weights, terms, placements)
-    return merged
+    vars(block)[name] = children(block)[name] = merged
+    for conv, _ in placed:
+        vars(conv)["is_replaced"] = True
 
 
 def _own_weights(terms: Sequence[Any], placements: Sequence[Placement]) -> tuple[Tensor, ...]:

@@ -164,7 +164,7 @@ def _prepare(blocks: Blocks, steps: Sequence[Step], convs: Sequence[FastConv], p
         for conv in convs:
             conv.prepare_for_inference()
         return
-    prepare_weights(convs, photo)
+    convs = prepare_weights(blocks.values(), photo)
     if not all(map(is_pure, blocks.values())):
         for conv in convs:
             vars(conv)["output_may_change"] = True

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ...blocks import MFAB
 from ...kernels.tensors import memory_format
+from ..batched_weights import Placement, add_merged_conv, can_merge
 from ..concat_conv import concat_conv1x1, input_gradient
 from ..convolution import is_linear
 from ..copying import concat
@@ -13,11 +14,36 @@ from ..gradients import by_autograd, conv_gradients, needs_autograd, pays_to_tra
 from ..mfab_inference import in_turn, infer_mfab
 from ..native import NHWC, are_plain_float32, is_eager_cpu
 from ..table import is_pure, rewrites
+from .iab import FastIAB
 
 
 @rewrites(MFAB)
 class FastMFAB(MFAB):
+    def merge_convs(self) -> None:
+        """Both branches begin with a 1x1 and a 3x3 convolution, and each such pair becomes one."""
+        if not (is_pure(self) and type(self.plain) is type(self.deep) is nn.Sequential):
+            return
+        if len(self.plain) != 2 or len(self.deep) < 2 or type(extractor := self.deep[1]) is not FastIAB:
+            return
+        entries, filters = (self.plain[0], self.deep[0]), (self.plain[1], extractor.layers[0])
+        if not (can_merge(*entries) and can_merge(*filters)):
+            return
+        half = self.out_channels // 2
+        shapes = [(conv.groups, *conv.terms[0].weight.shape[:2]) for conv in (*entries, *filters)]
+        if shapes != [(1, half, 2 * half)] * 2 + [(1, half, half)] * 2:
+            return
+        left, right, both = range(half), range(half, 2 * half), range(2 * half)
+        add_merged_conv(self, "entries", (entries[0], Placement(left, both)), (entries[1], Placement(right, both)))
+        add_merged_conv(self, "filters", (filters[0], Placement(left, left)), (filters[1], Placement(right, right)))
+
     def forward(self, x: Tensor) -> Tensor:
+        if "entries" in (own := vars(self)):
+            plain, deep = own["filters"](own["entries"](x)).chunk(2, 1)
+            _, extractor, *rest = self.deep
+            outputs = [deep.contiguous(memory_format=memory_format(deep))]  # or cuDNN would copy it in both passes
+            for layer in list(extractor.layers)[1:]:
+                outputs.append(layer(outputs[-1]))
+            return concat([plain, in_turn(rest, extractor.aggregate(outputs))], residual=x)
         if not (is_eager_cpu(x) and is_pure(self) and type(self.plain) is type(self.deep) is nn.Sequential):
             return concat([self.plain(x), self.deep(x)], residual=x)
         return self._train(x) if torch.is_grad_enabled() else infer_mfab(list(self.plain), list(self.deep), x)

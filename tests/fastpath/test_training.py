@@ -4,10 +4,15 @@ from copy import deepcopy
 
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from lowlight import create_model
-from lowlight.blocks import MFAB, Conv, DualAttention
+from lowlight.benchmarks.counting import OpCounter
+from lowlight.blocks import AFAB, MFAB, Conv, DualAttention
+from lowlight.blocks.activation import activate
 from lowlight.fastpath import rewritten
+from lowlight.fastpath.dense_conv import dense_conv
 from lowlight.kernels import use_backend
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
@@ -44,6 +49,63 @@ def test_smooth_blocks_with_tied_channels(build, launched):
     x = torch.randn(3, 20, 9, 10).round().clamp(max=0)
     assert_all_close(*in_both_precisions(build(), x, lambda y, leaves: torch.autograd.grad(y.sin().sum(), leaves)))
     assert launched["weight_gradient"] == 1
+
+
+@pytest.mark.usefixtures("instruction_set", "three_threads")
+@settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(
+    shape=st.tuples(st.integers(2, 3), st.sampled_from([8, 13, 16, 35]), st.integers(8, 23), st.integers(9, 30)),
+    outputs=st.sampled_from([8, 16, 21, 48]),
+    activation=st.sampled_from(["none", "relu", "leaky_relu", "sigmoid", "tanh"]),
+    frozen=st.booleans(),
+)
+def test_winograd_gradients(shape, outputs, activation, frozen, launched):
+    torch.manual_seed(0)
+    launched.clear()
+    x = torch.rand(shape[0], shape[1] + 2, *shape[2:]).contiguous(memory_format=torch.channels_last)[:, 1:-1]
+    tensors = [x, torch.randn(outputs, shape[1], 3, 3) / shape[1], torch.randn(outputs)]
+    wide, count = [tensor.double() for tensor in tensors], 1 if frozen else 3
+    leaves, wide_leaves = ([tensor.requires_grad_() for tensor in given[:count]] for given in (tensors, wide))
+    inner = torch.nn.functional.conv2d(*wide, padding=1)
+    grad = torch.randn_like(inner) * (inner.abs() > 1e-4)  # rounding decides the slope at a kink
+    exact = torch.autograd.grad(activate(inner, activation, 0.2), wide_leaves, grad)
+    assert_all_close(torch.autograd.grad(dense_conv(*tensors, activation, 0.2), leaves, grad.float()), exact, 2e-5)
+    assert (launched["winograd_conv"], launched["winograd_weight_gradient"]) == (2, not frozen)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("order", [1, 2])
+def test_afab(order, launched):
+    block, levels = AFAB([13] * 3), [torch.rand(2, 13, 5, 7).to(memory_format=torch.channels_last) for _ in range(3)]
+
+    def derive(block, levels):
+        leaves = [*(level.requires_grad_() for level in levels), *block.parameters()]
+        y = block(*levels)
+        grads = torch.autograd.grad(y.sin().sum(), leaves, create_graph=order == 2)
+        return (y, *grads) if order == 1 else torch.autograd.grad(grads[0].square().sum(), leaves)
+
+    exact = derive(deepcopy(block).double(), [level.double() for level in levels])
+    assert_all_close(derive(rewritten(block), levels), exact)
+    assert launched["weighted_sum"] == 1
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("block", "convolutions"), [("lg_iffb", 8), ("mfab", 8)])
+def test_convolutions_that_are_merged_for_a_gpu(block, convolutions, layout, tmp_path):
+    nodes = f"a: {{block: conv, channels: 16}}, b: {{block: {block}}}, c: {{block: conv, channels: 3}}"
+    (tmp_path / "recipe.yaml").write_text(f"nodes: {{{nodes}}}")
+    model, x = create_model(tmp_path / "recipe.yaml").to(memory_format=layout), torch.rand(2, 3, 9, 11)
+    next(model.node("b").parameters()).requires_grad_(False)
+
+    def derive(model, x):
+        y = model(x)
+        return y, *torch.autograd.grad(y.sin().sum(), [weight for weight in model.parameters() if weight.requires_grad])
+
+    with OpCounter() as counter:
+        found = derive(model, x)
+    with use_backend("reference"):
+        assert_all_close(found, derive(deepcopy(model).double(), x.double()))
+    assert counter.ops["convolution"] == convolutions + 2
 
 
 def test_channel_pooling_where_there_is_no_kernel():
