@@ -21,6 +21,7 @@ OPS = (
     "norm_affine",
     "plane_statistics",
     "ssim",
+    "image_losses",
     "tone",
     "retouch",
     "area_average",

@@ -8,9 +8,10 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from . import Stop, iterative_curve, norm_affine_trace, plane_statistics, ssim, use_backend
+from . import Stop, image_losses, iterative_curve, norm_affine_trace, plane_statistics, ssim, use_backend
 from .area_average.op import area_average
 from .guided_fit.op import guided_fit
+from .image_losses.reference import TERMS as LOSS_TERMS
 from .retouch.op import retouch
 from .scene_view.op import scene_view
 from .tone.op import local_tone
@@ -111,6 +112,9 @@ def cases(
     yield loop_case(x, alpha, beta, steps, threshold=0.5)
     yield Case("plane_statistics", "", plane_statistics, {"x": x})
     yield Case("ssim", "", ssim, {"x": placed(image), "y": placed(0.8 * image + 0.2 * noise)})
+    # The target is far from the image, so that no rounding decides the sign of an error.
+    target, weights = placed(0.25 * image), dict.fromkeys(LOSS_TERMS, 1.0)
+    yield Case("image_losses", "", lambda x: image_losses(x, target.to(x), weights)[0], {"image": placed(image)})
     yield from _exposure_cases(placed, images, height // 2, width // 2, generator)
 
 

@@ -10,7 +10,16 @@ from itertools import accumulate
 import pytest
 import torch
 
-from lowlight.kernels import Stop, iterative_curve, norm_affine_loop, norm_affine_trace, plane_statistics, ssim
+from lowlight.kernels import (
+    Stop,
+    image_losses,
+    iterative_curve,
+    norm_affine_loop,
+    norm_affine_trace,
+    plane_statistics,
+    ssim,
+)
+from lowlight.kernels.image_losses.reference import TERMS
 from lowlight.kernels.verify import Case, errors, loop_case, with_gradients
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -77,7 +86,7 @@ def test_plane_statistics(gpu, shape, dtype, layout):
 
 @pytest.mark.parametrize("layouts", [("nchw",), ("channels_last",), ("nchw", "channels_last")], ids="-".join)
 @pytest.mark.parametrize(("shape", "dtype"), [((4, 3, 192, 192), BF16), ((2, 3, 401, 599), FP32)], ids=["even", "odd"])
-def test_curve_and_ssim(gpu, shape, dtype, layouts):
+def test_curve_and_losses(gpu, shape, dtype, layouts):
     shape = fitted(gpu, shape)
     image, params = torch.rand(shape), torch.rand(shape[0], 24, *shape[2:]) * 2 - 1
     case = gpu.Case(shape, dtype, layouts)
@@ -85,12 +94,18 @@ def test_curve_and_ssim(gpu, shape, dtype, layouts):
     assert_matches_float64_and_repeats(Case("curve", "", iterative_curve, {"image": x, "params": params}))
     if gpu.backend == "triton":
         assert_matches_float64_and_repeats(Case("ssim", "", ssim, {"x": x, "y": y}))
+        assert_matches_float64_and_repeats(Case("image_losses", "", lambda x: all_losses(x, x.detach() / 4), {"x": x}))
+
+
+def all_losses(image, target):
+    return image_losses(image, target, dict.fromkeys(TERMS, 1.0))[0]
 
 
 def everything(x, alpha, beta):
     looped, *_, depth = trace(x, alpha, beta, 10, 3e-3)
     image = iterative_curve(x[:, :3].sigmoid(), looped.tanh())
-    return looped, depth, *plane_statistics(looped), ssim(image, x[:, 3:6].sigmoid())
+    target = x[:, 3:6].sigmoid()
+    return looped, depth, *plane_statistics(looped), ssim(image, target), all_losses(image, target)
 
 
 @needs_gpu

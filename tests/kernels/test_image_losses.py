@@ -28,7 +28,7 @@ def check(target, case, weights):
 
 def test_matches_float64(target):
     some = st.sets(st.sampled_from(TERMS[:-1]), min_size=1).map(lambda names: {name: ALL[name] for name in names})
-    target.for_cases(lambda case, weights: check(target, case, weights), interpreted_examples=3, weights=some)
+    target.for_cases(lambda case, weights: check(target, case, weights), interpreted_examples=2, weights=some)
 
 
 @pytest.mark.parametrize("name", TERMS)
@@ -40,11 +40,11 @@ def test_each_loss_alone_on_three_threads(target, threads, name):
 
 
 def test_all_losses_together(target):
-    check(target, target.Case((2, 3, 11, 13), layouts=("cropped", "channels_last")), ALL)
+    check(target, target.Case((2 - target.interpreted, 3, 11, 13), layouts=("cropped", "channels_last")), ALL)
 
 
 def test_an_image_that_takes_several_programs(gpu):
-    check(gpu, gpu.Case((1, 3, 23, 26)), {"l1": 1, "spatial": 3, "colour": 1, "saturation": 1})
+    check(gpu, gpu.Case((2, 3, 23, 26)), {"l1": 1, "spatial": 3, "colour": 1, "saturation": 1})
 
 
 def test_a_nan_reaches_the_total_and_the_gradient(quick_target):

@@ -16,7 +16,7 @@ import torch
 
 triton = pytest.importorskip("triton")
 
-OPS = ("curve", "norm_affine", "plane_statistics", "ssim")
+OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "image_losses")
 
 
 # Every kernel for each architecture, each with another dtype or layout.
@@ -38,7 +38,7 @@ def test_every_kernel_compiles_for_every_architecture():
 
 def check(capability, layout, defined, compiled):
     assert {kernel["name"] for kernel in compiled} == set(defined)
-    assert len(compiled) == 18  # a user's first step waits for these
+    assert len(compiled) == 21  # a user's first step waits for these
     for kernel in compiled:
         assert kernel["cubin"] > 0
         assert kernel["target"].startswith(f"sm_{capability}")
@@ -54,7 +54,7 @@ def run_every_op(modules, dtype, layout, height, width):
         whole = torch.empty(2, channels, height, width, dtype=dtype, memory_format=memory_format)
         return whole[..., 1:] if layout == "cropped" else whole
 
-    curve, norm_affine, plane_statistics, ssim = modules
+    curve, norm_affine, plane_statistics, ssim, image_losses = modules
     image, x, table, depth = maps(3), maps(24), torch.empty(2, 24, 1, 1), torch.empty(2, dtype=torch.int32)
     curve.forward(image, x, image)
     curve.backward(image, image, x, image, x)
@@ -66,6 +66,9 @@ def run_every_op(modules, dtype, layout, height, width):
     plane_statistics.backward(table, table, table, x, table, table, table, x)
     ssim.forward(image, image, torch.empty(2))
     ssim.backward(torch.empty(2), image, image, image)
+    photo, weights = torch.empty_like(image, dtype=torch.float32), [1.0] * 6
+    image_losses.forward(photo, photo, weights, 1e-3, table, table, table, table)
+    image_losses.backward(table, photo, photo, table, weights, 1e-3, photo)
 
 
 def compile_every_op(capability, dtype, layout):

@@ -2,6 +2,8 @@ import pytest
 import torch
 
 from lowlight import LowlightError
+from lowlight.benchmarks.counting import OpCounter
+from lowlight.kernels.backends import candidates
 from lowlight.losses import LOSSES, Loss, Objective, register_loss
 from lowlight.losses.objective import check_terms
 
@@ -129,3 +131,26 @@ def test_a_users_loss(request):
     assert Objective({"power": {"exponent": 3}})(zeros + 0.5, zeros, zeros)[0].item() == 0.125
     with pytest.raises(LowlightError, match="needs the option 'exponent'"):
         Objective({"power": 1})
+
+
+def test_terms_on_one_image_are_one_op_each_way():
+    terms = {"colour": 2, "l1": 1, "ssim": 0.3, "spatial": 1, "gradient_structure": {"stability": 0.2}, "saturation": 3}
+    terms |= {"again": {"loss": "l1"}, "coarse": {"loss": "spatial", "patch": 8}, "mse": 5}
+    terms |= {"dark": {"loss": "spatial", "against": "input"}, "both": {"loss": "l1", "target": "guess"}}
+    objective, (output, low, high, guess) = Objective(terms), torch.rand(4, 2, 3, 17, 18)
+    leaves = output.requires_grad_(), guess.requires_grad_()
+    with OpCounter() as counter:
+        total, parts = objective(output, low, high, {"guess": guess})
+    targets = {"dark": low, "both": guess}
+    alone = {term.name: term.loss(output, targets.get(term.name, high)) for term in objective.terms}
+    exact = sum(term.weight * alone[term.name] for term in objective.terms)
+    assert list(parts) == list(terms)
+    torch.testing.assert_close((total, parts), (exact, alone))
+    torch.testing.assert_close(torch.autograd.grad(total, leaves), torch.autograd.grad(exact, leaves))
+    assert counter.ops["image_losses"] == (3 if candidates("image_losses", "auto", "cpu") else 0)
+
+
+def test_a_hook_on_a_loss_is_called():
+    objective, image = Objective({"l1": 1}), torch.rand(1, 3, 4, 4)
+    objective.losses[0].register_forward_hook(lambda _, inputs, value: value + 7)
+    assert objective(image, image, image)[0] == 7

@@ -1,5 +1,6 @@
 """Training on a GPU. With LOWLIGHT_REHEARSAL set, what does not need one runs on the CPU."""
 
+import json
 import os
 from statistics import fmean
 from unittest.mock import patch
@@ -10,6 +11,8 @@ from safetensors.torch import load_file, save_file
 
 from lowlight.kernels import backends
 from lowlight.losses.vgg import WIDTHS, layer_names
+from lowlight.models import find_recipe
+from lowlight.models.recipe import shipped_recipes
 from lowlight.training import train
 from lowlight.training.loop import TrainingLoop
 
@@ -68,6 +71,24 @@ def random_vgg(tmp_path_factory):
     path = tmp_path_factory.mktemp("vgg") / "vgg16.safetensors"
     save_file(state, path)
     return path
+
+
+@pytest.mark.parametrize("recipe", [name for name in shipped_recipes() if "/" not in name])
+def test_a_compiled_run_equals_an_eager_one(recipe, scenes, tmp_path, logged):
+    """Each stage is one graph of the compiler's, and takes enough steps for the CUDA graph to be replayed."""
+    config = find_recipe(recipe).train
+    if config.stages:
+        config.stages[:] = [stage | {"steps": 6, "batch": 2, "patch": 32} for stage in config.stages]
+    overrides = ["train.precision=float32", "train.log_every=1", "train.batch=2", "train.patch=32"]
+    overrides += [f"train.stages={json.dumps(config.stages)}", f"train.steps={6 * len(config.stages or [1])}"]
+    overrides += [f"train.losses.{name}=0" for name in config.losses if "perceptual" in name]
+    losses = []
+    for compiled in ("true", "false"):
+        run = tmp_path / compiled
+        train(recipe, scenes, run, [*overrides, f"train.compile={compiled}"], progress=False)
+        losses.append([record["loss"] for record in logged(run) if "loss" in record])
+    # A compiled model draws other random numbers, as IAT's stochastic depth does.
+    assert losses[0] == pytest.approx(losses[1], rel=0.1 if recipe == "iat" else 0.02, abs=1e-3)
 
 
 @pytest.mark.parametrize("recipe", ["msf_aca", "eaanet", "lumen"])

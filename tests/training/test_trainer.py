@@ -202,15 +202,19 @@ logs.find_spec = lambda name: None
 torch.distributed.init_process_group("gloo")
 rank, run, (recipe, data, out) = torch.distributed.get_rank(), trainer.TrainingLoop.run, sys.argv[1:]
 trainer.train(recipe, data, f"{out}/two", device="cpu")
+trainer.train(recipe, data, f"{out}/ddp", ["train.graph=false"], device="cpu")
 
 @lowlight.register_loss("scaled")
 class Scaled(lowlight.Loss):
     def __init__(self):
         super().__init__()
-        self.scale = torch.nn.Parameter(torch.ones(()))
+        self.scale = torch.nn.Parameter(torch.ones(()) + rank)
+        self.offset, self.unused = (torch.nn.Parameter(torch.ones(())) for _ in range(2))
+        self.register_buffer("seen", torch.zeros(()))
 
     def forward(self, image, target):
-        return (self.scale * image - target).abs().mean()
+        self.seen += target.mean() * self.training
+        return (self.scale * image - target).abs().mean() + (self.offset if rank else 0)
 
 def at_this_ranks_depth(training, show):
     model = training.train_step.model
@@ -219,6 +223,7 @@ def at_this_ranks_depth(training, show):
         run(training, show)
     weights = {name: tensor.contiguous() for name, tensor in model.state_dict().items()}
     weights |= training.train_step.objective.learnt_state()
+    assert training.train_step.objective.learnt_parameters()["scaled.unused"].grad is None
     save_file(weights | {"depth": recorder.depths[0]}, f"{out}/rank{rank}")
 
 trainer.TrainingLoop.run = at_this_ranks_depth
@@ -249,11 +254,12 @@ def test_two_ranks(fit, assert_same_weights, tiny_recipe, scenes, tmp_path, logg
     subprocess.run(command, check=True, timeout=600, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
     assert logged(tmp_path / "two")[-1]["held_out/images"] == 3
     assert_same_weights(tmp_path / "two", fit("train.batch=4"), atol=1e-4)
+    assert_same_weights(tmp_path / "two", tmp_path / "ddp", atol=1e-6)
 
     first, second = load_file(tmp_path / "rank0"), load_file(tmp_path / "rank1")
     assert (first.pop("depth").tolist(), second.pop("depth").tolist()) == ([3, 3], [6, 6])
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert first["scaled.scale"] != 1
+    assert first["scaled.scale"] != 1 and first["scaled.offset"] < 1
 
     assert RunFolder(tmp_path / "stopped").step_reached() == 3
     with pytest.raises(LowlightError, match="differs in the number of ranks"):
@@ -294,6 +300,8 @@ def assert_capturable(work):
             return op(*args, **(kwargs or {}))
 
     with Watch():
+        work()  # as before a capture, an eager step makes the optimiser's state and the plan for the weights
+        seen.clear()
         work()
     assert {torch.ops.aten._fused_adamw_.tensor_lr, torch.ops.aten._fused_sgd_.tensor_lr} & seen
     assert torch.ops.aten.lift_fresh.default not in seen
@@ -306,7 +314,6 @@ def test_a_step_does_nothing_that_a_cuda_graph_refuses(name):
     config, degrade = model.recipe.train, LowLightDegradation(Synthetic(spotlit=0.3))
     objective = Objective({key: term for key, term in config.losses.items() if key != "perceptual"})
     train_step, photos = TrainStep(model, objective, config, CPU, Ranks()), torch.rand(2, 3, 16, 16)
-    train_step.update(photos, photos)  # as before a capture, the optimiser makes its state in an eager step
     assert_capturable(lambda: train_step.update(*degrade(photos)))
 
 
@@ -321,7 +328,6 @@ def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes):
     train_step = TrainStep(build_network(recipe), Objective(recipe.train.losses), recipe.train, CPU, Ranks())
     batches = BatchLoader(load_splits(scenes, recipe.train), plan_stages(recipe.train)[0], Ranks(), CPU, 0)
     fetched = batches.fetch(0)
-    train_step.update(*batches.assemble(fetched, 0))
     assert_capturable(lambda: train_step.update(*batches.assemble(fetched, 0)))
 
 
