@@ -42,7 +42,8 @@ def count_cases(cases: Sequence[Case], rivals: Sequence[str]) -> Iterator[tuple[
     for case in cases:
         for contender in ("lowlight", "eager") if "eager" in rivals else ("lowlight",):
             run = SUITES[case.suite].prepare(case, contender)[0]
-            run()  # a first step also makes the optimiser's state
+            with OpCounter():
+                run()  # a first step also makes the optimiser's state and the plan for the weights
             with OpCounter() as counter:
                 run()
             frequent = ", ".join(f"{count} {name}" for name, count in counter.ops.most_common(3))
