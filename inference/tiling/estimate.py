@@ -1,7 +1,7 @@
 """Estimating a chain of statistics, each of which depends on those before it, from a sample of patches."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +12,18 @@ from ...blocks.statistics.resampling import interpolate
 from ...blocks.statistics.source import SpreadKernel
 from ...kernels import norm_affine_replay, stopping_depth
 from ..buffers import ImageBuffers
+from .colour_map import ColourMap, fit_colour_map
 from .geometry import Tile
 from .totals import TOTALS, cropped
 
 Adjust = Callable[[int, Request, Any], Statistic]
+
+
+class Correction(NamedTuple):
+    statistics: list[Statistic]  # better than the last
+    change: float  # the root mean square of what they change in the picture
+    colour_map: ColourMap  # the part of that change which depends on a pixel's colour alone
+    remainder: float  # the root mean square of the rest
 
 
 class PatchSample:
@@ -29,19 +37,23 @@ class PatchSample:
         """All the statistics, the first of which are `known`."""
         return self._run(lambda index, _, measured: known[index] if index < len(known) else measured)
 
-    def correct(self, gathered: list[Statistic]) -> tuple[list[Statistic], float]:
-        """Better statistics than the last, and the root mean square of what they change in the picture.
+    def correct(self, gathered: list[Statistic]) -> Correction:
+        """`gathered` is what the whole photo measured under the last statistics.
 
-        `gathered` is what the whole photo measured under the last. A change to one statistic moves those after it,
-        and the sample shows by how much.
+        A change to one statistic moves those after it, and the sample shows by how much.
         """
         before, picture = self._measured, self._picture
         statistics = self._run(lambda index, request, now: _shifted(gathered[index], before[index], now, request))
-        return statistics, ((self._picture - picture).square().mean((1, 2, 3)) * self.weights).sum().sqrt().item()
+        colour_map = fit_colour_map(picture, self._picture, self.weights)
+        return Correction(statistics, self._distance(picture), colour_map, self._distance(colour_map(picture)))
+
+    def _distance(self, picture: Tensor) -> float:
+        errors = (self._picture.clamp(0, 1) - picture.clamp(0, 1)).square_().mean((1, 2, 3))
+        return (errors * self.weights).sum().sqrt().item()
 
     def _run(self, adjust: Adjust) -> list[Statistic]:
         recorder = _SampleRecorder(self, adjust)
-        self._picture = self.cores(recorder.run(self.model, self.pixels)).float().clamp_(0, 1)
+        self._picture = self.cores(recorder.run(self.model, self.pixels)).float()
         self._measured = recorder.measured
         return recorder.statistics
 

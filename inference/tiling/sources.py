@@ -12,6 +12,7 @@ from ...blocks.statistics.requests import LoopRequest, OverviewRequest, Request
 from ...blocks.statistics.resampling import interpolate
 from ...blocks.statistics.source import SpreadKernel
 from ...kernels import Stop, Trace
+from ...kernels.tensors import memory_format
 from .geometry import Span, Tile
 from .totals import TOTALS, LoopTotal, OverviewTotal, cropped
 
@@ -38,8 +39,12 @@ def _resize_aligned(x: Tensor, axis: int, span: Span, scale: Fraction | int) -> 
     step = (span.length - 1) / max(resized.length - 1, 1)
     positions = torch.arange(resized.start, resized.stop, dtype=torch.float64) * step - span.start
     positions = positions.clamp(0, x.shape[axis] - 1)
+    # Picked in the order of memory, or `index_select` would first copy the map to NCHW.
+    order = (0, 2, 3, 1) if memory_format(x) == torch.channels_last else (0, 1, 2, 3)
+    x, axis = x.permute(order), order.index(axis)
     below, above = (x.index_select(axis, index.long().to(x.device)) for index in (positions, positions.ceil()))
-    return below.lerp_(above, positions.frac().to(x).view(-1, *[1] * (3 - axis)))
+    below.lerp_(above, positions.frac().to(x).view(-1, *[1] * (3 - axis)))
+    return below.permute([order.index(axis) for axis in range(4)])
 
 
 class TileGatherer(TileReplayer):

@@ -2,19 +2,22 @@
 
 import math
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from ...blocks.statistics import Statistic
 from ..buffers import ImageBuffers
 from ..model_profile import ModelProfile
 from .blending import ExposureGuide, opacity
 from .estimate import PatchSample
-from .geometry import cut, round_up
+from .geometry import Tile, cut, round_up
 from .patches import Patches
 from .sources import TileGatherer, TileReplayer
 
 # The statistics have settled when correcting them moves the picture by less than this: 52 dB, or 0.6 of 255.
 TOLERANCE = 10 ** (-52 / 20)
+# A correction is itself off by about this share of what it changes.
+CORRECTION_ERROR = 1 / 8
 # The pixels in the sample of patches, as a share of the photo's and at the two extremes.
 SAMPLE_SHARE, LEAST_SAMPLE, LARGEST_SAMPLE = 1 / 6, 256 * 256, 3 << 19
 # Blended tiles lie on this grid too, because a module that declares nothing may still halve the image a few times.
@@ -43,18 +46,23 @@ class Tiler:
         else:
             self._sweep(TileReplayer(self.measure() if statistics is None else statistics))
 
-    def _sweep(self, source: TileReplayer) -> None:
+    def _sweep(self, source: TileReplayer, held: list[tuple[Tile, Tensor]] | None = None) -> None:
+        """Render every tile. The cores of tiles that agree go into `held`, if it is given, and not into the result."""
         guide = None
         if self.profile.sees_far and len(self.tiles) > 1:
             guide = ExposureGuide(self.model, source.statistics, self.buffers, self.side, self._grid)
+        result = self.buffers.result
         for tile in self.tiles:
             x = self.buffers.read(tile.window)
             source.move_to(tile, x)
             output = source.run(self.model, x)
             if self.profile.obstacle:
                 self.buffers.write(x, guide.match(tile, x, output) if guide else output, tile.window, opacity(tile, x))
-            else:
+            elif held is None:
                 self.buffers.write(tile.inner(x), tile.inner(output), tile.core)
+            else:
+                dtype = torch.float16 if result.dtype == torch.uint8 else torch.float32
+                held.append((tile, tile.inner(output).to(result.device, dtype, copy=True)))
 
     def _exact_statistics(self) -> list[Statistic]:
         """Those that depend on no other, from a sweep that runs the model only as far as the last of them."""
@@ -68,24 +76,28 @@ class Tiler:
         """Render with statistics that depend on one another, and return them.
 
         An exact chain would take a sweep for each link. Instead a sample of patches estimates them all, and the sweep
-        that renders also measures what each really is. Only if correcting them would show is it repeated. Each sweep
-        makes one more link exact, so this ends whatever the model.
+        that renders also measures what each really is. If correcting them would show, a change of colour is tried in
+        their place, and only failing that is the sweep repeated. Each sweep makes one more link exact, so this ends
+        whatever the model.
         """
         patches = Patches(self.buffers, self._patch_margin, self.profile.multiple)
-
-        def sample_of(pixels: float) -> PatchSample:
-            pixels = max(min(pixels, LARGEST_SAMPLE, self.side**2), LEAST_SAMPLE)
-            return PatchSample(self.model, self.buffers, *patches.sample(int(pixels)))
-
-        sample = sample_of(SAMPLE_SHARE * self.buffers.height * self.buffers.width)
-        statistics = sample.estimate(self._exact_statistics())
+        pixels = min(SAMPLE_SHARE * self.buffers.height * self.buffers.width, LARGEST_SAMPLE, self.side**2)
+        sample = PatchSample(self.model, self.buffers, *patches.sample(int(max(pixels, LEAST_SAMPLE))))
+        statistics, colour_map = sample.estimate(self._exact_statistics()), None
+        held: list[tuple[Tile, Tensor]] = []
         for known in range(self.profile.independent, self.profile.requests + 1):
             source = TileGatherer(statistics, known)
-            self._sweep(source)
-            if known == self.profile.independent + 1:  # what is left to correct is small, and so is the sample for it
-                sample = sample_of(LEAST_SAMPLE)
-                sample.estimate(statistics)
-            statistics, change = sample.correct(source.gathered())
-            if not change >= TOLERANCE:  # a NaN is reported by the caller
+            held.clear()
+            self._sweep(source, held)
+            correction = sample.correct(source.gathered())
+            statistics = correction.statistics
+            if not correction.change >= TOLERANCE:  # a NaN is reported by the caller
                 break
+            if held and math.hypot(correction.remainder, CORRECTION_ERROR * correction.change) < TOLERANCE:
+                colour_map = correction.colour_map
+                break
+        while held:
+            tile, output = held.pop()
+            output = output.to(self.buffers.device)
+            self.buffers.write(self.buffers.read(tile.core), colour_map(output) if colour_map else output, tile.core)
         return statistics

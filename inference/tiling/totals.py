@@ -25,7 +25,7 @@ from ...kernels.area_average.reference import area_weights
 from .geometry import Tile
 
 # Pixels that stand for the whole image in the normalise-affine loop.
-LOOP_SAMPLES = 1 << 18
+LOOP_SAMPLES = 1 << 17
 
 
 def cropped(request: Any, crop: Callable[[Tensor], Tensor]) -> Any:
@@ -123,20 +123,34 @@ class LoopTotal:
             drawn = torch.searchsorted(running, marks).clamp_(max=len(importance) - 1)
             weight = 1 / importance[drawn]
         rows, columns = drawn // x.shape[3], drawn % x.shape[3]
-        self._maps.append(torch.stack([values[0][:, rows, columns].float() for values in (x, alpha, beta)]))
+        self._maps.append(torch.stack([_pixels_at(values[0], rows, columns).float() for values in (x, alpha, beta)]))
         self._weights.append(weight * (share / weight.sum()))
 
     def result(self) -> LoopStatistics:
-        x, alpha, beta = rearrange(torch.cat(self._maps, 2), "map c sample -> map 1 c 1 sample")
-        weight, one_step = torch.cat(self._weights), torch.ones(1, dtype=torch.int32, device=x.device)
-        means, variances = [], []
+        weight = torch.cat(self._weights)
+        # Channels do not affect each other, and one channel's sample stays in the cache through all the steps.
+        by_channel = zip(*(maps.unbind(1) for maps in self._maps), strict=True)
+        mean, var = torch.stack([self._run_steps(torch.cat(parts, 1), weight) for parts in by_channel], 3)
+        return LoopStatistics(mean, var, stopping_depth(var, self._stop))
+
+    def _run_steps(self, maps: Tensor, weight: Tensor) -> Tensor:
+        """(2, 1, steps): the mean and variance of one channel before each step."""
+        x, alpha, beta = rearrange(maps, "map sample -> map 1 1 1 sample")
+        one_step, scratch = torch.ones(1, dtype=torch.int32, device=x.device), torch.empty_like(x)
+        found = []
         for _ in range(self._steps):
-            mean = (weight * x).sum(3, keepdim=True)
-            means.append(rearrange(mean, "1 c 1 1 -> 1 1 c"))
-            variances.append(rearrange((x - mean).square_().mul_(weight).sum(3), "1 c 1 -> 1 1 c"))
-            x = norm_affine_replay(x, alpha, beta, means[-1], variances[-1], one_step, self._eps)
-        var = torch.cat(variances, 1)
-        return LoopStatistics(torch.cat(means, 1), var, stopping_depth(var, self._stop))
+            mean = torch.mul(x, weight, out=scratch).sum(3)
+            var = torch.sub(x, mean, out=scratch).square_().mul_(weight).sum(3)
+            found.append(torch.cat([mean, var]))
+            x = norm_affine_replay(x, alpha, beta, mean, var, one_step, self._eps)
+        return torch.cat(found, 2)
+
+
+def _pixels_at(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """`x[:, rows, columns]`, a plane at a time, which is several times as fast."""
+    channel, row, column = x.stride()
+    planes = x.as_strided((len(x), (x.shape[1] - 1) * row + (x.shape[2] - 1) * column + 1), (channel, 1))
+    return planes.gather(1, (rows * row + columns * column).expand(len(x), -1))
 
 
 def _relative_energy(x: Tensor) -> Tensor:

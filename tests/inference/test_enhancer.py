@@ -10,6 +10,7 @@ from PIL import Image, ImageCms
 import lowlight
 from lowlight import LowlightError
 from lowlight.inference import Enhancer
+from lowlight.kernels import use_backend
 from lowlight.media.photo import Frame, Photo
 from lowlight.media.vips import as_vips
 
@@ -66,7 +67,9 @@ def test_half_precision_gives_nearly_the_same_picture(dtype, small, monkeypatch)
         np.testing.assert_array_equal(Enhancer(dtype=dtype, device="cpu")(x), lowlight.enhance(x, device="cpu"))
     monkeypatch.setattr("lowlight.inference.enhancer.cpu_computes_in", lambda dtype: True)
     result = lowlight.enhance(x, dtype=dtype)
-    assert result.dtype == np.float32 and 0 < np.abs(result - lowlight.enhance(x)).mean() < 1 / 255
+    assert result.dtype == np.float32 and np.abs(result - lowlight.enhance(x)).mean() < 1 / 255
+    with use_backend("reference"):  # since the CPU's kernels stay in float32
+        assert 0 < np.abs(lowlight.enhance(x, dtype=dtype) - lowlight.enhance(x)).mean() < 1 / 255
     with pytest.raises(LowlightError, match="did you mean 'float16'"):
         Enhancer(dtype="flaot16")
 

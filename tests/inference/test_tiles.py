@@ -105,6 +105,30 @@ def test_attention_is_shared_by_tiles_and_frames(lamp_in_a_corner, monkeypatch):
         np.testing.assert_allclose(stream(image), whole, atol=1e-5)
 
 
+class ScaledByItsTexture(torch.nn.Module):
+    """It asks for two statistics. A sample misjudges the second, and correcting that changes colours alone."""
+
+    reach = 0
+
+    def forward(self, x):
+        texture = (3000 * x).sin().relu() ** 64
+        return 0.2 + whole_image().summary(x).mean + x * (0.3 + 12 * whole_image().summary(texture).mean)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_a_change_of_colour_saves_a_second_sweep(dtype, lamp_in_a_corner, monkeypatch):
+    monkeypatch.setattr(tiler, "LEAST_SAMPLE", 96 * 96)
+    monkeypatch.setattr(tiler, "CORRECTION_ERROR", 0)
+    white, corrections = 255 if dtype == np.uint8 else 1, []
+    correct, image = tiler.PatchSample.correct, (lamp_in_a_corner(201, 333) * white).astype(dtype)
+    monkeypatch.setattr(
+        tiler.PatchSample, "correct", lambda *given: corrections.append(correct(*given)) or corrections[-1]
+    )
+    whole, tiled = (Enhancer(ScaledByItsTexture(), tile=tile)(image) / white for tile in (0, 128))
+    assert len(corrections) == 1 and corrections[0].change > tiler.TOLERANCE
+    assert psnr(tiled, whole) > 56
+
+
 class ResizesAligned(torch.nn.Module):
     def __init__(self, factor):
         super().__init__()
