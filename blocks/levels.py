@@ -1,7 +1,6 @@
-import torch
 from torch import Tensor
 
-from ..kernels.exposure import FLOOR, MID_GREY
+from ..kernels.levels.reference import levels
 from .base import Block
 from .registry import register_block
 from .statistics import whole_image
@@ -18,8 +17,4 @@ class Levels(Block):
         super().__init__(1 + 2 * in_channels, reach=0)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.clamp(min=0) + FLOOR
-        gain = MID_GREY / whole_image().summary(x).mean.mean(1, keepdim=True).to(x.dtype)
-        gained = gain * x
-        log_gain = torch.log(gain).expand(-1, -1, *x.shape[2:])
-        return torch.cat([log_gain, torch.log(gained / MID_GREY), torch.tanh(gained - MID_GREY)], 1).to(x.dtype)
+        return levels(x, lambda planes: whole_image().summary(planes).mean)

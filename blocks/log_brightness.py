@@ -1,7 +1,7 @@
-import torch
 from torch import Tensor
 
 from ..kernels.exposure import luma as luma
+from ..kernels.log_brightness.op import log_brightness
 from .base import Block
 from .checks import positive
 from .registry import register_block
@@ -19,4 +19,4 @@ class LogBrightness(Block):
         self.offset = offset
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.log(x.mean(1, keepdim=True).clamp(min=0) + self.offset)
+        return log_brightness(x, self.offset)

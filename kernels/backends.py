@@ -27,6 +27,8 @@ OPS = (
     "area_average",
     "scene_view",
     "guided_fit",
+    "levels",
+    "log_brightness",
 )
 
 # What a request may run on, best first. Past the end lies the reference.

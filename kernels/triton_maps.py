@@ -67,3 +67,10 @@ def at_least(x: tl.tensor, low: tl.tensor) -> tl.tensor:
 def ramp(x: tl.tensor, start: tl.tensor, stop: tl.tensor) -> tl.tensor:
     along = at_least((x - start) / (stop - start), 0.0)
     return tl.where(along > 1.0, 1.0, along)
+
+
+@triton.jit
+def tanh(x: tl.tensor) -> tl.tensor:
+    square, falling = x * x, tl.exp(-2.0 * tl.abs(x))
+    series = x + x * square * ((square * (-17 / 315) + 2 / 15) * square - 1 / 3)  # where the quotient is imprecise
+    return tl.where(square < 0.04, series, tl.where(x < 0, falling - 1.0, 1.0 - falling) / (1.0 + falling))

@@ -12,6 +12,8 @@ from . import Stop, image_losses, iterative_curve, norm_affine_trace, plane_stat
 from .area_average.op import area_average
 from .guided_fit.op import guided_fit
 from .image_losses.reference import TERMS as LOSS_TERMS
+from .levels.op import levels
+from .log_brightness.op import log_brightness
 from .retouch.op import retouch
 from .scene_view.op import scene_view
 from .tone.op import local_tone
@@ -122,8 +124,8 @@ def _exposure_cases(
     placed: Callable[[Tensor], Tensor], images: int, rows: int, columns: int, generator: torch.Generator
 ) -> Iterator[Case]:
     """On photos of twice this size. A kernel that gives an input no gradient runs only if that input is detached."""
-    levels = torch.rand(images, 3, 2 * rows, 2 * columns, generator=generator)
-    photo, light = placed(0.05 + 0.1 * levels + 0.5 * levels**12), placed(-3 * levels[:, :1])
+    noise = torch.rand(images, 3, 2 * rows, 2 * columns, generator=generator)
+    photo, light = placed(0.05 + 0.1 * noise + 0.5 * noise**12), placed(-3 * noise[:, :1])
     settings, local = (placed(torch.randn(images, count, 1, 1, generator=generator)) for count in (21, 3))
 
     def toned(image: Tensor, settings: Tensor, light: Tensor, local: Tensor) -> Tensor:
@@ -135,7 +137,9 @@ def _exposure_cases(
     yield Case("tone", "", toned, {"image": photo, "settings": settings, "light": light, "local": local})
     # In steps of 1/8, so that no rounding decides which side of the minimum a pixel takes.
     correction = torch.randint(-8, 9, (images, 15, rows, columns), generator=generator) / 8
-    yield Case("retouch", "", retouched, {"base": placed((8 * levels).round() / 8), "correction": placed(correction)})
+    yield Case("retouch", "", retouched, {"base": placed((8 * noise).round() / 8), "correction": placed(correction)})
     yield Case("area_average", "", lambda x: area_average(x.detach(), 7), {"x": photo})
     yield Case("scene_view", "", lambda x: scene_view(x.detach(), 2), {"overview": photo})
-    yield Case("guided_fit", "", lambda x: guided_fit(x.detach(), x.detach()), {"guide": light})
+    yield Case("guided_fit", "", lambda x: guided_fit(x.detach(), x.detach(), 1), {"guide": light})
+    yield Case("levels", "", lambda x: levels(x.detach()), {"x": photo})
+    yield Case("log_brightness", "", lambda x: log_brightness(x.detach()), {"x": photo})

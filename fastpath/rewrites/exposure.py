@@ -7,12 +7,11 @@ from ...blocks.global_pool import GlobalPool
 from ...blocks.guided_filter import GuidedFit, GuidedUpsample
 from ...blocks.levels import Levels
 from ...blocks.local_tone import LocalTone
-from ...blocks.log_brightness import LogBrightness
 from ...blocks.overview import Overview
 from ...blocks.scene_view import SceneView
 from ...blocks.statistics import MEASURED, Source, whole_image
 from ...kernels.exposure import needs_gradient
-from ...kernels.tensors import memory_format
+from ...kernels.levels.op import levels
 from ..native import empty, is_eager_cpu, launch
 from ..table import rewrite_children_of, rewrites
 from .resampling import FastSpread
@@ -39,21 +38,7 @@ class FastGlobalPool(GlobalPool):
 @rewrites(Levels)
 class FastLevels(Levels):
     def forward(self, x: Tensor) -> Tensor:
-        if whole_image() is not MEASURED or not _is_constant(x):
-            return super().forward(x)
-        out = empty(x, (x.shape[0], 1 + 2 * x.shape[1], *x.shape[2:]), memory_format(x))
-        launch("levels", x, out)
-        return out
-
-
-@rewrites(LogBrightness)
-class FastLogBrightness(LogBrightness):
-    def forward(self, x: Tensor) -> Tensor:
-        if not _is_constant(x):
-            return super().forward(x)
-        out = empty(x, (x.shape[0], 1, *x.shape[2:]))
-        launch("log_brightness", x, self.offset, out)
-        return out
+        return levels(x) if whole_image() is MEASURED else super().forward(x)
 
 
 @rewrites(GuidedUpsample)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from ..tensors import ceil_div
 from ..triton_common import OPTIONS, kernel
-from ..triton_maps import at_least, read, run_of_pixels, strided, write
-from .triton_curve import KNEE, LATITUDE, LIFT, LOG_GAIN, OFFSET, SATURATION, SLOPE, STEPS, TOE, tanh, tone_curve
+from ..triton_maps import at_least, read, run_of_pixels, strided, tanh, write
+from .triton_curve import KNEE, LATITUDE, LIFT, LOG_GAIN, OFFSET, SATURATION, SLOPE, STEPS, TOE, tone_curve
 
 _PIXELS = tl.constexpr(256)
 

@@ -9,19 +9,12 @@ import triton
 import triton.language as tl
 
 from ..triton_common import kernel
-from ..triton_maps import at_least, ramp, read, run_of_pixels, write
+from ..triton_maps import at_least, ramp, read, run_of_pixels, tanh, write
 
 # The shade is made from offset + slope * light. The last row is followed by one for each further step.
 LIFT, TOE, LOG_GAIN, LATITUDE, OFFSET, SLOPE, KNEE, SATURATION, STEPS = map(tl.constexpr, range(9))
 _PIXELS, _TILES = tl.constexpr(512), tl.constexpr(128)  # of the overview, and of the sums, at a time
 _FLOOR = tl.constexpr(1 / 255)
-
-
-@triton.jit
-def tanh(x: tl.tensor) -> tl.tensor:
-    square, falling = x * x, tl.exp(-2.0 * tl.abs(x))
-    series = x + x * square * ((square * (-17 / 315) + 2 / 15) * square - 1 / 3)  # where the quotient is imprecise
-    return tl.where(square < 0.04, series, tl.where(x < 0, falling - 1.0, 1.0 - falling) / (1.0 + falling))
 
 
 @triton.jit

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from lowlight.blocks.global_pool import GlobalPool
 from lowlight.blocks.guided_filter import GuidedUpsample
 from lowlight.blocks.levels import Levels
-from lowlight.blocks.log_brightness import LogBrightness
 from lowlight.blocks.spread import Spread
 from lowlight.blocks.statistics import Recorder, statistics_from
 from lowlight.fastpath import rewritten
@@ -31,21 +30,13 @@ def assert_rewrite(block, *inputs):
     torch.testing.assert_close(rewritten(block)(*inputs), exact.float(), atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("kernel", "build"),
-    [
-        ("levels", Levels),
-        ("log_brightness", LogBrightness),
-        ("global_pool", lambda channels: GlobalPool(channels, ["max", "std", "mean"])),
-    ],
-)
-def test_blocks_of_one_input(kernel, build, launched):
+def test_global_pool(launched):
     @examples
     @given(shapes, layouts)
     def check(shape, layout):
         launched.clear()
-        assert_rewrite(build(shape[1]), picture(shape, layout))
-        assert launched[kernel] == 1
+        assert_rewrite(GlobalPool(shape[1], ["max", "std", "mean"]), picture(shape, layout))
+        assert launched == {"global_pool": 1}
 
     check()
 

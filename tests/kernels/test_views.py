@@ -1,4 +1,4 @@
-"""The ops that make small views of a photo. Their kernels have no backward pass."""
+"""The ops that look at a photo to judge its exposure. Their kernels have no backward pass."""
 
 from functools import partial
 
@@ -11,6 +11,8 @@ from lowlight import LowlightError
 from lowlight.kernels import use_backend
 from lowlight.kernels.area_average.op import area_average
 from lowlight.kernels.guided_fit.op import guided_fit
+from lowlight.kernels.levels.op import levels
+from lowlight.kernels.log_brightness.op import log_brightness
 from lowlight.kernels.scene_view.op import scene_view
 from lowlight.kernels.verify import excess
 
@@ -18,6 +20,8 @@ OPS = {
     "area_average": partial(area_average, size=2),
     "scene_view": partial(scene_view, factor=2),
     "guided_fit": lambda x: guided_fit(x[:, :1], x, radius=1),
+    "levels": levels,
+    "log_brightness": log_brightness,
 }
 every_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 
@@ -52,6 +56,16 @@ def test_a_large_area_average_on_three_threads(target, threads):
     threads(3)
     x = torch.rand((1, 1, 9, 300) if target.interpreted else (2, 3, 130, 257), device=target.device)
     assert_matches(partial(area_average, size=3 if target.interpreted else 37), x)
+
+
+@pytest.mark.parametrize("op", [levels, log_brightness])
+def test_logarithms_match_float64(target, op):
+    def check(case):
+        torch.manual_seed(case.seed)
+        assert_matches(op, *target.place(case, torch.rand(case.shape) ** 4 * 1.1 - 0.01))
+
+    target.for_cases(check, interpreted_examples=2)
+    check(target.Case((1, 1, 33, 34) if target.interpreted else (2, 3, 130, 257)))
 
 
 def test_guided_fit_matches_float64(target):

@@ -1,4 +1,4 @@
-// The blocks that take the logarithm of an image: blocks/log_brightness.py and blocks/levels.py.
+// The ops that take the logarithm of an image: kernels/log_brightness/reference.py and kernels/levels/reference.py.
 #pragma once
 
 #include "tasks.h"
@@ -6,20 +6,20 @@
 
 namespace lowlight::LOWLIGHT_ISA::exposure {
 
-// `out` is dense and float32.
 inline void log_brightness(int threads, View x, float offset, View out) {
   constexpr int64_t kSpan = 2048;
   const int64_t pixels = x.h * x.w, spans = divide_up(pixels, kSpan), channels = x.c;
-  for_tasks(threads, x.n * spans, {x}, kSpan, 0, [=](Worker& worker, int64_t task) {
+  for_tasks(threads, x.n * spans, {x, out}, kSpan, 0, [=](Worker& worker, int64_t task) {
     const int64_t n = task / spans, begin = task % spans * kSpan, count = std::min(kSpan, pixels - begin);
     const Rows planes = worker.maps[0].read(n, begin, count);
-    float* const results = floats(out) + n * pixels + begin;
+    float* const results = worker.maps[1].target(n, begin)[0];
     const float share = 1.0f / channels;
     for (int64_t i = 0; i < count; i += kLanes) {
       Vec sum{};
       for (int64_t c = 0; c < channels; ++c) sum += load_within(planes[c], i, count);
       store_within(results, i, count, logarithm(relu(share * sum) + offset));
     }
+    worker.maps[1].commit(n, begin, count);
   });
 }
 

@@ -1,0 +1,1 @@
+"""An image apart from its exposure."""

@@ -1,0 +1,1 @@
+"""The logarithm of the mean of the channels."""

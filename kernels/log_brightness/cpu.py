@@ -1,0 +1,7 @@
+"""The log brightness on a CPU: csrc/cpu/exposure/levels.h."""
+
+from functools import partial
+
+from ..native import run_on_cpu
+
+forward = partial(run_on_cpu, "log_brightness")
