@@ -30,4 +30,4 @@ def _fill_output(out: Tensor, guide: Tensor, target: Tensor, radius: int, eps: f
     implementation("guided_fit", request, guide).forward(guide, target, radius, eps, out)
 
 
-_forward = register("guided_fit", _new_output, _fill_output)
+_forward = register("guided_fit", _new_output, _fill_output, launches=2)

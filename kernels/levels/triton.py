@@ -25,8 +25,8 @@ def _levels(x: tl.tuple, out: tl.tuple, channels: tl.tensor, height: tl.tensor, 
     mean = tl.sum(sums) / (height * width) / channels + _FLOOR
     for run in range(runs):
         at = run_of_pixels(run, height, width, _PIXELS)
-        write(out, image, 0, *at, tl.log(_MID_GREY / mean))
+        write(out, image, 0, *at, -tl.log(mean / _MID_GREY))
         for channel in range(channels):
             ratio = (at_least(read(x, image, channel, *at), 0.0) + _FLOOR) / mean
             write(out, image, 1 + channel, *at, tl.log(ratio))
-            write(out, image, 1 + channels + channel, *at, tanh(_MID_GREY * (ratio - 1.0)))
+            write(out, image, 1 + channels + channel, *at, tanh((ratio - 1.0) * _MID_GREY))

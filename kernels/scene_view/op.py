@@ -31,4 +31,4 @@ def _fill_output(out: Tensor, overview: Tensor, factor: int, request: str) -> No
     implementation("scene_view", request, overview).forward(overview, out)
 
 
-_forward = register("scene_view", _new_output, _fill_output)
+_forward = register("scene_view", _new_output, _fill_output, launches=2)

@@ -112,5 +112,5 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return image, settings, None, light, local, None, None
 
 
-_forward = register("tone", _new_output, _fill_output, _save, _differentiate)
-_backward = register("tone_backward", _new_gradients, _fill_gradients)
+_forward = register("tone", _new_output, _fill_output, _save, _differentiate, launches=2)
+_backward = register("tone_backward", _new_gradients, _fill_gradients, launches=3)

@@ -17,6 +17,9 @@ import torch
 triton = pytest.importorskip("triton")
 
 OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "image_losses")
+# These read any strides with one code, so one build stands for the rest.
+EXPOSURE_OPS = ("tone", "retouch", "area_average", "scene_view", "guided_fit", "levels", "log_brightness")
+TONE_CURVE = "lowlight.kernels.tone.triton_curve.tone_curve"
 
 
 # Every kernel for each architecture, each with another dtype or layout.
@@ -32,8 +35,12 @@ def test_every_kernel_compiles_for_every_architecture():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     result = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
-    for (capability, _, layout), (defined, compiled) in zip(BUILDS, json.loads(result.stdout), strict=True):
+    *builds, (exposure_defined, exposure_compiled) = json.loads(result.stdout)
+    for (capability, _, layout), (defined, compiled) in zip(BUILDS, builds, strict=True):
         check(capability, layout, defined, compiled)
+    # The tone curve's kernel is compiled for each direction, and none for a size.
+    assert sorted(kernel["name"] for kernel in exposure_compiled) == sorted([*exposure_defined, TONE_CURVE])
+    assert all(kernel["cubin"] > 0 for kernel in exposure_compiled)
 
 
 def check(capability, layout, defined, compiled):
@@ -71,7 +78,24 @@ def run_every_op(modules, dtype, layout, height, width):
     image_losses.backward(table, photo, photo, table, weights, 1e-3, photo)
 
 
-def compile_every_op(capability, dtype, layout):
+def run_exposure_ops(modules, dtype, layout, height, width):
+    tone, retouch, area_average, scene_view, guided_fit, levels, log_brightness = modules
+    image, light, view = torch.empty(2, 3, height, width), torch.empty(2, 1, height, width), torch.empty(2, 3, 48, 48)
+    settings, local, cells = (
+        torch.empty(2, *shape, dtype=dtype) for shape in [(21, 1, 1), (3, 1, 1), (15, height // 2, 9)]
+    )
+    tone.forward(image, settings, view, light, local, True, image)
+    tone.backward(image, image, settings, view, light, local, True, image, settings, light, local)
+    retouch.forward(image, cells, image, 6, image)
+    retouch.backward(image, image, cells, image, 6, image, cells)
+    area_average.forward(image, view)
+    scene_view.forward(image, image[..., ::2, ::2])
+    guided_fit.forward(light, light, 2, 0.05, image[:, :2])
+    levels.forward(light, image)
+    log_brightness.forward(image, 0.02, light)
+
+
+def compile_every_op(capability, dtype, layout, ops=OPS, run=run_every_op):
     """Calls the backends as the ops do, on a driver that is only a target, and with launches that only compile."""
     target = triton.backends.compiler.GPUTarget("cuda", capability, 32)
     # Triton keeps a target for each device, so each architecture is a device of its own.
@@ -93,9 +117,9 @@ def compile_every_op(capability, dtype, layout):
         return f"{function.__module__}.{function.__name__}"
 
     triton.JITFunction.__getitem__ = compile_only
-    modules = [import_module(f"lowlight.kernels.{op}.triton") for op in OPS]
+    modules = [import_module(f"lowlight.kernels.{op}.triton") for op in ops]
     for height, width in [(31, 33), (25, 43)] if layout == "odd" else [(32, 32), (24, 43)]:
-        run_every_op(modules, dtype, layout, height, width)
+        run(modules, dtype, layout, height, width)
     functions = [value for module in modules for value in vars(module).values()]
     defined = [name_of(value) for value in functions if getattr(value, "do_not_specialize", None)]
     return defined, [
@@ -112,4 +136,7 @@ def compile_every_op(capability, dtype, layout):
 
 
 if __name__ == "__main__":
-    print(json.dumps([compile_every_op(sm, getattr(torch, dtype), layout) for sm, dtype, layout in BUILDS]))
+    builds = [compile_every_op(sm, getattr(torch, dtype), layout) for sm, dtype, layout in BUILDS]
+    print(
+        json.dumps([*builds, compile_every_op(90, torch.bfloat16, "contiguous_format", EXPOSURE_OPS, run_exposure_ops)])
+    )
