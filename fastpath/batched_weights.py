@@ -85,6 +85,7 @@ def add_merged_conv(block: nn.Module, name: str, *placed: tuple[Any, Placement])
     placements = [placement for conv, placement in placed for _ in conv.terms]
     padding = max(term.padding[0] for term in terms), max(term.padding[1] for term in terms)
     merged = stand_in(FastConv, terms[0], terms=terms, placements=placements, groups=1, padding=padding)
+    vars(merged)["dense"] = None  # that layer would add the terms up without placing them
     vars(merged).update(activation=placed[0][0].activation, slope=placed[0][0].slope)
     vars(merged)["merged"] = partial(_own_weights, terms, placements)
     vars(block)[name] = children(block)[name] = merged

@@ -48,14 +48,14 @@ def concat_conv1x1(
     if torch.is_grad_enabled():
         return _ConcatConv.apply(weight, bias, gate, *parts, *factors)
     out = empty(parts[0], shape, common_format(parts)) if out is None else out
-    return _run(parts, factors, gate, weight, bias, residual, out) if 1 in (out.stride(3), out.stride(1)) else None
+    return run_concat_conv(parts, factors, gate, weight, bias, residual, out) if 1 in (out.stride(3), out.stride(1)) else None
 
 
 def _trains(parts: Sequence[Tensor], weight: Tensor, residual: Tensor | None, out: Tensor | None) -> bool:
     return out is None and residual is None and pays_to_train(parts[0], weight) and common_format(parts) == NHWC
 
 
-def _run(
+def run_concat_conv(
     parts: Sequence[Tensor],
     factors: Factors,
     gate: Tensor | None,
@@ -64,6 +64,7 @@ def _run(
     residual: Tensor | None,
     out: Tensor,
 ) -> Tensor:
+    """The kernel itself, with no checks and no autograd. `gate` multiplies the first part."""
     layout = NCHW if out.stride(3) == 1 else NHWC
     parts = [to_format(part, layout) for part in parts]
     residual = None if residual is None else to_format(residual, layout)
@@ -77,7 +78,7 @@ def input_gradient(
 ) -> Tensor:
     """Of 1x1 convolutions that all read `x`. `weight` is theirs, stacked: (images or 1, all outputs, inputs)."""
     transposed, out = weight.permute(2, 1, 0).unsqueeze(3), empty(x, x.shape, NHWC)
-    return _run(grads, [None] * len(grads), gate, transposed, x.new_zeros(x.shape[1]), addend, out)
+    return run_concat_conv(grads, [None] * len(grads), gate, transposed, x.new_zeros(x.shape[1]), addend, out)
 
 
 def _formula(weight: Tensor, bias: Tensor, gate: Tensor | None, *both: Any) -> Tensor:
@@ -95,7 +96,7 @@ class _ConcatConv(torch.autograd.Function):
         ctx.save_for_backward(weight, bias, gate, *both)
         ctx.first_use = [next(index for index, other in enumerate(parts) if other is part) for part in parts]
         out = empty(parts[0], (len(parts[0]), len(weight), *parts[0].shape[2:]), NHWC)
-        return _run(parts, factors, gate, weight, bias, None, out)
+        return run_concat_conv(parts, factors, gate, weight, bias, None, out)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

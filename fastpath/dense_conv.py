@@ -25,7 +25,8 @@ def dense_conv(x: Tensor, weight: Tensor, bias: Tensor, activation: str, slope: 
     return ConvFunction.apply(to_format(x, NHWC), weight, bias, activation, slope, kernels)
 
 
-def _winograd_backward(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, ...]:
+def winograd_gradients(saved: SavedConv, grad: Tensor, grad_x: Tensor | None = None) -> tuple[Tensor | None, ...]:
+    """Those of x, the weight and the bias. The first is written into `grad_x` if that is given."""
     x, weight, out, activation, slope = saved[:5]
     grad, grad_weight, grad_bias = to_format(grad, NHWC), None, None
     if saved.needs_weights:
@@ -35,7 +36,7 @@ def _winograd_backward(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, .
         launch("winograd_weight_gradient", x, grad, out, kind, slope, inner, grad_weight, grad_bias)
     else:
         inner = grad if out is None else _before_activation(grad, out, activation, slope)
-    grad_x = winograd_conv(inner, weight.transpose(0, 1), flipped=True) if saved.needs_x else None
+    grad_x = winograd_conv(inner, weight.transpose(0, 1), flipped=True, out=grad_x) if saved.needs_x else None
     return grad_x, grad_weight, grad_bias
 
 
@@ -60,4 +61,4 @@ def _onednn_backward(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, ...
     return grad_x, found.weights.sum(0), found.bias
 
 
-_WINOGRAD, _ONEDNN = ConvKernels(winograd_conv, _winograd_backward), ConvKernels(_onednn_forward, _onednn_backward)
+_WINOGRAD, _ONEDNN = ConvKernels(winograd_conv, winograd_gradients), ConvKernels(_onednn_forward, _onednn_backward)

@@ -22,7 +22,7 @@ def direct_conv(x: Tensor, weight: Tensor, bias: Tensor, activation: str = "none
     return out
 
 
-def _backward(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, ...]:
+def direct_gradients(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weight, grad = saved.x, saved.weight.contiguous(), to_format(grad, NCHW)
     gradients = empty(x, x.shape) if saved.needs_x else None, x.new_empty(weight.shape), x.new_empty(len(weight))
     out, kind = grad if saved.out is None else saved.out, FUSED_ACTIVATIONS.index(saved.activation)
@@ -30,4 +30,4 @@ def _backward(saved: SavedConv, grad: Tensor) -> tuple[Tensor | None, ...]:
     return gradients
 
 
-_KERNELS = ConvKernels(direct_conv, _backward)
+_KERNELS = ConvKernels(direct_conv, direct_gradients)

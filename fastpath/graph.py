@@ -14,6 +14,7 @@ from .heap import note_size
 from .native import is_eager_cpu, is_eager_training
 from .plan import Plan
 from .table import is_pure, rewritten
+from .training_forms import check_training_forms
 
 MOST_IDLE_PLANS = 8
 
@@ -34,6 +35,7 @@ class GraphRewriter:
         try:
             if is_pure(fast := rewritten(block)):
                 check_same(fast(*inputs), outputs)
+                check_training_forms(block, inputs, outputs)
         except Exception as error:  # an edit can break a stand-in in any way
             self._left_plain.append(step.name)
             message = "node %r runs without the fast path: its rewrite in fastpath/rewrites no longer fits %s (%s)"

@@ -9,7 +9,6 @@ from ...blocks.channel_conv import ChannelConv
 from ...blocks.statistics import MEASURED
 from ...kernels.tensors import memory_format
 from ..bands import in_bands
-from ..gradients import pays_to_train
 from ..level_sum import LevelSum
 from ..native import NHWC, is_eager_cpu
 from ..table import is_pure, rewrites
@@ -17,6 +16,8 @@ from ..table import is_pure, rewrites
 
 @rewrites(AFAB)
 class FastAFAB(AFAB):
+    has_training_form = True
+
     def forward(self, *levels: Tensor) -> Tensor:
         if torch.is_grad_enabled() and self._trains_on_kernels(levels):
             return LevelSum.apply(self.select.weight, *levels)
@@ -29,4 +30,4 @@ class FastAFAB(AFAB):
             return False
         if not is_eager_cpu(*levels, self.select.weight) or len(self.select.weight) != len(levels):
             return False
-        return pays_to_train(levels[0]) and all(x.shape == levels[0].shape and memory_format(x) == NHWC for x in levels)
+        return all(x.shape == levels[0].shape and memory_format(x) == NHWC for x in levels)

@@ -38,7 +38,7 @@ class _ChannelPool(torch.autograd.Function):
         if needs_autograd(grad):
             return *by_autograd(ctx.formula, [x], grad), None
         grad_x = empty(x, x.shape, NHWC)
-        launch("channel_pool_backward", grad, out, x, grad_x)
+        launch("channel_pool_backward", grad, out, x, [], grad_x)
         return grad_x, None
 
 

@@ -1,24 +1,28 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...blocks import MFAB
+from ...blocks.channel_conv import ChannelConv
+from ...blocks.statistics import MEASURED, whole_image
 from ...kernels.tensors import memory_format
 from ..batched_weights import Placement, add_merged_conv, can_merge
-from ..concat_conv import concat_conv1x1, input_gradient
-from ..convolution import is_linear
-from ..copying import concat
-from ..gradients import by_autograd, conv_gradients, needs_autograd, pays_to_train
+from ..convolution import FastConv
+from ..copying import concat, to_format
+from ..gradients import MAX_WEIGHTS
 from ..mfab_inference import in_turn, infer_mfab
+from ..mfab_training import MFABFunction
 from ..native import NHWC, are_plain_float32, is_eager_cpu
 from ..table import is_pure, rewrites
+from .dual_attention import FastDualAttention
 from .iab import FastIAB
 
 
 @rewrites(MFAB)
 class FastMFAB(MFAB):
+    has_training_form = True
+
     def merge_convs(self) -> None:
         """Both branches begin with a 1x1 and a 3x3 convolution, and each such pair becomes one."""
         if not (is_pure(self) and type(self.plain) is type(self.deep) is nn.Sequential):
@@ -46,36 +50,34 @@ class FastMFAB(MFAB):
             return concat([plain, in_turn(rest, extractor.aggregate(outputs))], residual=x)
         if not (is_eager_cpu(x) and is_pure(self) and type(self.plain) is type(self.deep) is nn.Sequential):
             return concat([self.plain(x), self.deep(x)], residual=x)
-        return self._train(x) if torch.is_grad_enabled() else infer_mfab(list(self.plain), list(self.deep), x)
-
-    def _train(self, x: Tensor) -> Tensor:
-        (first, *plain), (second, *deep) = self.plain, self.deep
-        one_by_one = x.shape[1], 1, 1
-        if is_linear(first) and is_linear(second) and first.weight.shape[1:] == second.weight.shape[1:] == one_by_one:
-            tensors = first.weight, first.bias, second.weight, second.bias
-            if memory_format(x) == NHWC and pays_to_train(x, first.weight) and are_plain_float32(*tensors):
-                left, right, x = _TwoConvs.apply(x, *tensors)
-                return concat([in_turn(plain, left), in_turn(deep, right)], residual=x)
+        if not torch.is_grad_enabled():
+            return infer_mfab(list(self.plain), list(self.deep), x)
+        if (arguments := self._as_in_eaanet(x.shape[1])) and whole_image() is MEASURED:
+            slope, *tensors = arguments
+            return MFABFunction.apply(slope, to_format(x, NHWC), *tensors)
         return concat([self.plain(x), self.deep(x)], residual=x)
 
-
-def _two_convs(x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
-    return F.conv2d(x, tensors[0], tensors[1]), F.conv2d(x, tensors[2], tensors[3]), x
-
-
-class _TwoConvs(torch.autograd.Function):
-    """Two 1x1 convolutions of x, and x for the residual. The three gradients that x gets then take one pass."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, *tensors: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.save_for_backward(x, *tensors)
-        return concat_conv1x1([x], [None], *tensors[:2]), concat_conv1x1([x], [None], *tensors[2:]), x
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        x, first, _, second, _ = saved = ctx.saved_tensors
-        if needs_autograd(*grads):
-            return tuple(by_autograd(_two_convs, saved, grads))
-        left, right = conv_gradients([x], first, grads[0]), conv_gradients([x], second, grads[1])
-        grad_x = input_gradient(x, grads[:2], torch.cat([first, second]).flatten(1)[None], addend=grads[2])
-        return grad_x, left.weights.sum(0), left.bias, right.weights.sum(0), right.bias
+    def _as_in_eaanet(self, channels: int) -> list[Any] | None:
+        """The arguments of `MFABFunction` but x, or None if the block has other parts or shapes than that takes."""
+        if len(self.plain) != 2 or [type(part) for part in self.deep] != [FastConv, FastIAB, FastDualAttention]:
+            return None
+        parts: list[Any] = [*self.plain, *self.deep]
+        to_plain, plain, to_deep, extractor, attention = parts
+        convs = [to_plain, to_deep, extractor.reduce, attention.spatial, attention.merge, plain, *extractor.layers]
+        if any(type(conv) is not FastConv for conv in convs) or type(attention.channel) is not ChannelConv:
+            return None
+        half, depth, kernel = channels // 2, len(extractor.layers), attention.channel.weight
+        shapes = [(half, channels, 1, 1)] * 2 + [(half, depth * half, 1, 1), (1, 2, 7, 7), (half, channels, 1, 1)]
+        wanted = list(zip(shapes, ["none", "none", "none", "sigmoid", "none"], strict=True))
+        wanted += [((half, half, 3, 3), "leaky_relu")] * (1 + depth)
+        tensors = [tensor for conv in convs for tensor in (conv.weight, conv.bias)]
+        fits = (
+            [(conv.weight.shape, conv.activation) for conv in convs] == wanted
+            and all((conv.stride, conv.groups, conv.bias.shape) == ((1, 1), 1, conv.weight.shape[:1]) for conv in convs)
+            and all(layer.slope == plain.slope >= 0 for layer in extractor.layers)
+            and attention.std
+            and len(kernel) == 1
+            and channels % 8 == 0  # `channel_pool` takes four at a time
+            and plain.weight.numel() <= MAX_WEIGHTS
+        )
+        return [float(plain.slope), kernel, *tensors] if fits and are_plain_float32(kernel, *tensors) else None

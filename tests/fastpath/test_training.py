@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from lowlight import create_model
 from lowlight.benchmarks.counting import OpCounter
-from lowlight.blocks import AFAB, MFAB, Conv, DualAttention
+from lowlight.blocks import AFAB, IAB, MFAB, Conv, DualAttention
 from lowlight.blocks.activation import activate
 from lowlight.fastpath import rewritten
 from lowlight.fastpath.dense_conv import dense_conv
+from lowlight.fastpath.table import REWRITES
 from lowlight.kernels import use_backend
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
@@ -37,7 +38,7 @@ def test_mfab(batch, channels, launched):
     found = in_both_precisions(MFAB(channels), x, lambda y, leaves: torch.autograd.grad(y, leaves, grad.to(y.dtype)))
     assert_all_close(*found, tolerance=5e-3)  # float32 takes the other side of a few kinks
     kernels = "winograd_weight_gradient", "weight_gradient", "channel_pool_backward"
-    assert [launched[kernel] for kernel in kernels] == [4, 4, 1]
+    assert [launched[kernel] for kernel in kernels] == [4, 3, 1]
 
 
 @pytest.mark.usefixtures("instruction_set")
@@ -114,12 +115,13 @@ def test_channel_pooling_where_there_is_no_kernel():
     assert_all_close(found, exact, 1e-12)
 
 
-def test_second_derivatives():
+@pytest.mark.parametrize("attention", [None, "dual_attention"])
+def test_second_derivatives(attention):
     def derive(y, leaves):
         (slope,) = torch.autograd.grad(y.square().sum(), leaves[0], create_graph=True)
         return torch.autograd.grad(slope.square().sum(), leaves)
 
-    assert_all_close(*in_both_precisions(MFAB(16, attention=None), torch.randn(1, 16, 9, 9), derive))
+    assert_all_close(*in_both_precisions(MFAB(16, attention=attention), torch.randn(1, 16, 9, 9), derive))
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -146,6 +148,25 @@ def test_weights_that_are_summed_and_cast_together(layout, tmp_path):
         assert found.keys() == plain.keys()
         assert_all_close(found.values(), plain.values(), 2e-2)
         assert len({grad.data_ptr() for grad in found.values()}) == len(found)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "edited"),
+    [
+        (DualAttention, "gates", lambda self, x: [x.mean((2, 3), keepdim=True)] * 2),
+        (AFAB, "level_weights", lambda self, total: [total.mean((2, 3), keepdim=True)] * 2),
+        (IAB, "forward", lambda self, x: self.reduce(torch.cat([layer(x) for layer in self.layers], 1))),
+    ],
+)
+def test_a_block_whose_source_is_edited_trains_as_it_is_written(kind, method, edited, monkeypatch, tmp_path):
+    monkeypatch.setattr(kind, method, edited)
+    monkeypatch.setitem(REWRITES, kind, (kind.forward, REWRITES[kind][1]))
+    nodes = "a: {block: conv, channels: 16}, b: {block: mfab}, c: {block: afab, from: [a, b]}"
+    (tmp_path / "recipe.yaml").write_text(f"nodes: {{{nodes}, d: {{block: conv, channels: 3}}}}")
+    model, x = create_model(tmp_path / "recipe.yaml"), torch.rand(1, 3, 12, 12)
+    with OpCounter():
+        as_on_a_gpu = model(x)
+    assert_all_close([model(x), as_on_a_gpu], [deepcopy(model).double()(x.double())] * 2)
 
 
 def test_a_hook_may_change_an_output_in_place(tmp_path):

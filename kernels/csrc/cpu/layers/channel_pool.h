@@ -36,22 +36,35 @@ inline void channel_pool(int threads, View x, View out) {
 }
 
 // Channels that tie for the maximum share its gradient. `x` and `grad_x` have their channels innermost.
-inline void channel_pool_backward(int threads, View grad, View out, View x, View grad_x) {
-  Runs(x.w, 1).for_each(threads, x, 0, [&](float*, int64_t n, int64_t y, int64_t left, int64_t count) {
-    for (int64_t p = left; p < left + count; ++p) {
-      const float *values = run_at(x, n, 0, y, p).data, most = *run_at(out, n, 1, y, p).data;
+// `moments` is empty, or dense tables (mean, level, slope) of each plane: level + slope * (x - mean) is then added,
+// which is the gradient that x gets from its planes' means and variances.
+inline void channel_pool_backward(int threads, View grad, View out, View x, Views moments, View grad_x) {
+  const auto run = [&](auto is_whole, int64_t n, int64_t y, int64_t left, int64_t count) LOWLIGHT_LAMBDA {
+    const Run from = run_at(x, n, 0, y, left), to = run_at(grad_x, n, 0, y, left);
+    const Run grads = run_at(grad, n, 0, y, left), largest = run_at(out, n, 1, y, left);
+    const int64_t channels = x.c;
+    const float* tables[3] = {};
+    for (size_t i = 0; i < moments.size(); ++i) tables[i] = dense(moments[i]) + n * channels;
+    for (int64_t p = 0; p < count; ++p) {
+      const float *values = from.data + p * from.pixel, most = largest.data[p * largest.pixel];
+      const auto lanes = [&](int64_t c) { return is_whole ? kLanes : int(std::min<int64_t>(kLanes, channels - c)); };
+      const auto get = [&](const float* source, int64_t c) LOWLIGHT_LAMBDA { return load_part(source + c, lanes(c)); };
       const auto is_largest = [&](int64_t c) LOWLIGHT_LAMBDA {
-        const int lanes = std::min<int64_t>(kLanes, x.c - c);
-        return (load_part(values + c, lanes) == most) & (lane_numbers() < lanes) ? broadcast(1.0f) : Vec{};
+        return (get(values, c) == most) & (lane_numbers() < lanes(c)) ? broadcast(1.0f) : Vec{};
       };
       Vec ties{};
-      for (int64_t c = 0; c < x.c; c += kLanes) ties += is_largest(c);
-      const float of_mean = *run_at(grad, n, 0, y, p).data / x.c;
-      const float of_max = *run_at(grad, n, 1, y, p).data / sum_of_lanes(ties);
-      float* to = run_at(grad_x, n, 0, y, p).data;
-      for (int64_t c = 0; c < x.c; c += kLanes)
-        store_part(to + c, of_mean + of_max * is_largest(c), std::min<int64_t>(kLanes, x.c - c));
+      for (int64_t c = 0; c < channels; c += kLanes) ties += is_largest(c);
+      const float of_mean = grads.data[p * grads.pixel] / channels;
+      const float of_max = grads.data[p * grads.pixel + grads.channel] / sum_of_lanes(ties);
+      for (int64_t c = 0; c < channels; c += kLanes) {
+        Vec sum = of_mean + of_max * is_largest(c);
+        if (tables[0]) sum += get(tables[1], c) + get(tables[2], c) * (get(values, c) - get(tables[0], c));
+        store_part(to.data + p * to.pixel + c, sum, lanes(c));
+      }
     }
+  };
+  Runs(x.w, 1).for_each(threads, x, 0, [&](float*, int64_t n, int64_t y, int64_t left, int64_t count) {
+    x.c % kLanes ? run(std::false_type{}, n, y, left, count) : run(std::true_type{}, n, y, left, count);
   });
 }
 

@@ -25,7 +25,7 @@ struct LayerKernels {
   void (*concat_conv1x1)(int, Views parts, std::vector<std::optional<View>> factors, std::optional<View> gate,
                          View weight, View bias, std::optional<View> residual, bool nchw, View out);
   void (*channel_pool)(int, View x, View out);
-  void (*channel_pool_backward)(int, View grad, View out, View x, View grad_x);
+  void (*channel_pool_backward)(int, View grad, View out, View x, Views moments, View grad_x);
   void (*weight_gradient)(int, Views parts, View grad, std::optional<View> out, int activation, float slope,
                           std::optional<View> inner_grad, std::optional<View> gate, std::optional<View> gated_weight,
                           std::optional<View> gate_grad, View weight_sums, View bias_sums);
