@@ -115,6 +115,13 @@ def training_compiler_settings(recompile_limit: int) -> Iterator[None]:
         yield
 
 
+def fix_inductor_padding() -> None:
+    """Inductor takes the gradient of a replicating pad to be contiguous, which on a CPU needs a contiguous input."""
+    from torch._inductor import lowering  # which takes seconds
+
+    lowering.add_layout_constraint(torch.ops.aten.replication_pad2d_backward, lowering.require_contiguous)
+
+
 def frozen_weights() -> AbstractContextManager[Any]:
     """Lets `torch.compile` treat weights as constants."""
     return torch._inductor.config.patch(freezing=True)

@@ -48,7 +48,9 @@ def concat_conv1x1(
     if torch.is_grad_enabled():
         return _ConcatConv.apply(weight, bias, gate, *parts, *factors)
     out = empty(parts[0], shape, common_format(parts)) if out is None else out
-    return run_concat_conv(parts, factors, gate, weight, bias, residual, out) if 1 in (out.stride(3), out.stride(1)) else None
+    if 1 not in (out.stride(3), out.stride(1)):
+        return None
+    return run_concat_conv(parts, factors, gate, weight, bias, residual, out)
 
 
 def _trains(parts: Sequence[Tensor], weight: Tensor, residual: Tensor | None, out: Tensor | None) -> bool:

@@ -9,6 +9,7 @@ from torch import nn
 from lowlight.common.ranks import Ranks
 from lowlight.losses import Objective
 from lowlight.models.schema import Train
+from lowlight.training.compiling import compile_forward
 from lowlight.training.plain_model import PlainModel
 from lowlight.training.step import TrainStep
 
@@ -66,4 +67,13 @@ def test_what_leaves_autocast_has_its_gradient_in_float32(monkeypatch):
         model, config = PlainModel(Exact(4, 4)), Train(compile=compiled, precision="bfloat16")
         TrainStep(model, Objective({"mse": 1}), config, torch.device("cpu"), Ranks()).backward(*images)
         gradients.append(model.module.weight.grad)
+    torch.testing.assert_close(*gradients)
+
+
+def test_inductor_takes_a_padding_of_channels_last_images():
+    image, gradients = torch.rand(1, 3, 6, 7).to(memory_format=torch.channels_last).requires_grad_(), []
+    pad = nn.ReplicationPad2d(1)
+    for forward in (pad, compile_forward(pad)):
+        padded = forward(image)
+        gradients.append(torch.autograd.grad(padded, image, padded))
     torch.testing.assert_close(*gradients)
