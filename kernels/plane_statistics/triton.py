@@ -53,7 +53,7 @@ def backward(
     grad_x: Tensor,
 ) -> None:
     grads: list[Any] = []
-    for grad in (grad_mean, grad_var, grad_max):  # one that is absent is masked out, so any table can stand for it
+    for grad in (grad_mean, grad_var, grad_max):  # one that is absent is taken as 0, so any table can stand for it
         table = mean if grad is None else grad
         grads += [table, pack(*table.stride()[:2], grad is not None)]
     launch_pointwise(_backward, BACKWARD, (x, grad_x), *grads, mean, maximum, ties)
@@ -109,7 +109,7 @@ def _merge(
 @triton.jit
 def _upstream(grad: tl.tensor, strides: tl.tuple, program: Program) -> tl.tensor:
     offsets = program.image * unpack(strides[0]) + program.channel.to(tl.int64) * unpack(strides[1])
-    return tl.load(grad + offsets, program.exists & (strides[2] > 0), 0.0)
+    return tl.where(strides[2] > 0, tl.load(grad + offsets, program.exists, 0.0), 0.0)
 
 
 @kernel

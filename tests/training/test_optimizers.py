@@ -10,10 +10,11 @@ from lowlight.common.ranks import Ranks
 from lowlight.losses import Objective
 from lowlight.models import load_recipe
 from lowlight.models.network import build_network
+from lowlight.models.schema.train import Optimizer
 from lowlight.training import register_optimizer, register_schedule
 from lowlight.training.batches import BatchLoader
 from lowlight.training.dataset import load_splits
-from lowlight.training.optimizers import OPTIMIZERS
+from lowlight.training.optimizers import OPTIMIZERS, GuardedOptimizer
 from lowlight.training.schedules import SCHEDULES, LearningRate
 from lowlight.training.stages import plan_stages
 from lowlight.training.step import TrainStep
@@ -200,3 +201,14 @@ def test_all_of_it_resumes_exactly(fit, stopped_at, assert_same_weights):
     with stopped_at(6):
         fit(*settings)
     assert_same_weights(fit(resume=True), fit(*settings, run="whole"))
+
+
+@pytest.mark.parametrize("options", [{}, {"momentum": 0.5, "dampening": 0.1}], ids=["fused", "plain"])
+@pytest.mark.parametrize(("clip", "length"), [(0.5, 0.5), (50, 13), (None, 13)])
+def test_gradients_are_clipped_by_their_joint_norm(options, clip, length):
+    weights = {"a": torch.zeros(2, requires_grad=True), "b": torch.zeros(1, requires_grad=True)}
+    weights["a"].grad, weights["b"].grad = torch.tensor([3.0, 4.0]), torch.tensor([12.0])
+    guarded = GuardedOptimizer(Optimizer(name="sgd", lr=1, **options), weights, torch.device("cpu"))
+    with torch.no_grad():
+        assert guarded.step(clip) == 0
+    torch.testing.assert_close(torch.cat([*weights.values()]), -torch.tensor([3, 4, 12]) * length / 13)
