@@ -22,6 +22,7 @@ from .direct_conv import MAX_KERNEL_SIDE, direct_conv
 from .native import FUSED_ACTIVATIONS, NCHW, NHWC, are_plain_float32, is_cpu_inference, is_eager_cpu
 
 MIN_PIXELS = 64  # below this, choosing a kernel takes longer than PyTorch's own
+MIN_NCHW_PIXELS = 64 * 64  # a smaller map is as quick to turn round as to keep NCHW
 # Up to this many values, a dense convolution is over before oneDNN has set it up, and PyTorch's own is used.
 MAX_VALUES_FOR_PYTORCH = 20480
 # Up to these sizes `direct_conv` beats the library.
@@ -75,7 +76,7 @@ class FastConv(Conv):
         if self.writes_nchw or (dense.shape[0] <= MAX_DIRECT_OUTPUTS and dense.stride == 1):
             return None
         few_weights = channels > MAX_DIRECT_OUTPUTS and math.prod(dense.shape) <= MAX_DIRECT_GROUP_WEIGHTS
-        return None if few_weights and x.stride(1) != 1 else dense
+        return None if few_weights and x.stride(1) != 1 and x.shape[2] * x.shape[3] >= MIN_NCHW_PIXELS else dense
 
     def forward(self, x: Tensor) -> Tensor:
         if is_cpu_inference(x) and (dense := self.dense_for(x, x.shape[1])):

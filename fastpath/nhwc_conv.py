@@ -34,17 +34,24 @@ def winograd_conv(
     slope: float = 0.0,
     *,
     flipped: bool = False,
+    coarse: Tensor | None = None,
+    factor: Tensor | None = None,
     residual: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`residual + activation(conv3x3(x))` with zero padding. `flipped` turns the kernel round, as a gradient needs.
+    """`residual + factor * activation(conv3x3(x))`, with zero padding.
 
-    `out` has its channels innermost, and shares no memory with the other maps.
+    Args:
+        flipped: turns the kernel round, as the input's gradient needs.
+        coarse: a map of half the size, which is enlarged by repeating its pixels and added to a lone `x`.
+        factor: one for each image and channel of the output.
+        out: has its channels innermost, and shares no memory with the other maps.
     """
     parts, weights = [to_format(part, NHWC) for part in _listed(x)], _listed(weight)
     out = _output(parts[0], weights[0], 1) if out is None else out
-    kind, residual = FUSED_ACTIVATIONS.index(activation), None if residual is None else to_format(residual, NHWC)
-    launch("winograd_conv", parts, weights, _listed(bias), flipped, kind, slope, residual, out)
+    coarse, factor, residual = map(_channels_innermost, (coarse, factor, residual))
+    kind = FUSED_ACTIVATIONS.index(activation)
+    launch("winograd_conv", parts, coarse, weights, _listed(bias), flipped, kind, slope, factor, residual, out)
     return out
 
 
@@ -56,15 +63,31 @@ def gemm_conv(
     slope: float = 0.0,
     *,
     stride: int = 1,
+    factor: Tensor | None = None,
     residual: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """The same for any odd kernel, which is padded by half its size, and for inputs in any memory format."""
     parts, weights = _listed(x), _listed(weight)
     out = _output(parts[0], weights[0], stride) if out is None else out
-    kind, residual = FUSED_ACTIVATIONS.index(activation), None if residual is None else to_format(residual, NHWC)
-    launch("gemm_conv", parts, weights, _listed(bias), stride, kind, slope, residual, out)
+    factor, residual = map(_channels_innermost, (factor, residual))
+    launch(
+        "gemm_conv",
+        parts,
+        weights,
+        _listed(bias),
+        stride,
+        FUSED_ACTIVATIONS.index(activation),
+        slope,
+        factor,
+        residual,
+        out,
+    )
     return out
+
+
+def _channels_innermost(x: Tensor | None) -> Tensor | None:
+    return None if x is None else to_format(x, NHWC)
 
 
 def _listed(given: Tensors | None) -> Sequence[Tensor]:

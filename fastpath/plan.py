@@ -17,9 +17,11 @@ from .batched_weights import prepare_weights
 from .capture import Function, capture
 from .convolution import MAX_DIRECT_OUTPUTS, FastConv, conv_of_concat, is_linear, write_nchw
 from .copying import to_format
+from .fusion import fuse_pairs
 from .native import NCHW, are_plain_float32
 from .rewrites.aan import FastAANBlock, FastAICEB, run_composed
 from .rewrites.concat import FastConcat
+from .rewrites.multiply import FastMultiply
 from .snapshot import Snapshot
 from .stages import LocalStep, Stage, plan_stages
 from .table import REWRITES, is_pure, is_reusable, margin_of, rewritten
@@ -56,7 +58,8 @@ class Plan:
             if (margin := margin_of(block := blocks[step.name])) is not None and len(step.outputs) == 1
         }
         self._functions = {name: block.forward if is_pure(block) else block for name, block in blocks.items()}
-        steps = _compose(blocks, steps, self._functions) if snapshot else steps
+        if snapshot:
+            steps = fuse_pairs(_compose(blocks, steps, self._functions), blocks, kept, self._functions, local)
         key, self._stages = known_stages.get("latest", (None, []))
         if key != (steps, local, kept):
             self._stages = plan_stages(steps, network.layouts, local, kept)
@@ -131,20 +134,18 @@ class Plan:
         if stage.is_concat_conv:
             return lambda *parts: conv_of_concat(last, parts)
         widest, rows, margin = int(stage.widest * size[2] * size[3]), size[2] // stage.multiple, stage.margin
-        is_lone_conv = len(stage.steps) == 1 and type(last) is FastConv  # which bands itself if need be
-        if margin is None or is_lone_conv or bands.fits_one_band(widest * size[0]):
+        is_one_kernel = len(stage.steps) == 1 and type(last) in (FastConv, FastMultiply)  # it makes only its output
+        if margin is None or is_one_kernel or bands.fits_one_band(widest * size[0]):
             return None
 
         def run(*inputs: Tensor) -> Tensor:
             return run_steps(blocks, stage.steps, dict(zip(sources, inputs, strict=True)))[name]
 
-        function = blocks[name] if len(stage.steps) == 1 else run
-
         def banded(*inputs: Tensor) -> Tensor:
             planned = zip(inputs, stage.heights, strict=True)
             if all(x.shape[2] == height * rows for x, height in planned if height):
-                return bands.in_bands(function, inputs, widest, margin, rows)
-            return function(*inputs)
+                return bands.in_bands(run, inputs, widest, margin, rows)
+            return run(*inputs)
 
         return banded
 

@@ -19,6 +19,8 @@ from lowlight.fastpath.copying import concat
 from lowlight.fastpath.direct_conv import direct_conv
 from lowlight.fastpath.native import FUSED_ACTIVATIONS as FUSED
 from lowlight.fastpath.nhwc_conv import gemm_conv, winograd_conv
+from lowlight.models import Recipe
+from lowlight.models.network import build_network
 
 pytestmark = pytest.mark.usefixtures("instruction_set")
 examples = settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
@@ -195,13 +197,34 @@ def test_summed_kernels_on_threads_into_part_of_a_map(convolve, size, channels, 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 @torch.no_grad()
 def test_winograd_keeps_a_value_that_is_not_finite_to_its_neighbours(value):
-    x = noise((16, 12, 12), 20, "channels_last")
+    x, coarse, factor = noise((16, 12, 12), 20, "channels_last"), noise((16, 6, 6), 20), noise((16, 1, 1), 24)
     for image in range(16):  # at each place in a tile
         x[image, image + 4, 4 + image // 4, 4 + image % 4] = value
     weight, bias = filters(24, [x], 3, 3)
-    exact = exact_conv([x], weight, bias, "leaky_relu").float()
-    actual = winograd_conv(x, weight, bias, "leaky_relu", 0.2)
-    torch.testing.assert_close(actual, exact, rtol=0, atol=2e-5, equal_nan=True)
+    exact = exact_conv([x + F.interpolate(coarse, scale_factor=2)], weight, bias, "leaky_relu").float() * factor
+    actual = winograd_conv(x, weight, bias, "leaky_relu", 0.2, coarse=coarse, factor=factor)
+    torch.testing.assert_close(actual, exact, rtol=0, atol=1e-4, equal_nan=True)
+
+
+@pytest.mark.parametrize(("channels", "activation"), [(5, "tanh"), (20, "leaky_relu"), (16, "gelu")])
+@torch.no_grad()
+def test_skips_and_factors_go_into_the_convolutions(channels, activation, launched):
+    conv = {"block": "conv", "channels": channels, "activation": activation}
+    nodes = {
+        "stem": conv,
+        "pool": {"block": "global_pool"},
+        "fine": conv | {"from": "stem"},
+        "scaled": {"block": "multiply", "from": ["fine", "pool"]},
+        "down": conv | {"stride": 2},
+        "coarse": {"block": "multiply", "from": ["down", "pool"]},
+        "skip": {"block": "skip", "from": ["scaled", "coarse"]},
+        "decoded": conv,
+        "head": {"block": "conv", "channels": 3},
+    }
+    model, x = build_network(Recipe.parse({"nodes": nodes})), torch.rand(2, 3, 22, 30)
+    launched.clear()
+    assert_close(model(x), deepcopy(model).double()(x.double()))
+    assert launched["copy_add"] == (channels < 8)  # the skip's own kernel, where Winograd's does not pay
 
 
 def test_dense_convolution_in_bands(as_if_large, by_onednn, monkeypatch):

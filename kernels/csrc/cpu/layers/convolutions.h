@@ -5,9 +5,9 @@
 
 namespace lowlight::LOWLIGHT_ISA::layers {
 
-void winograd_conv(int threads, Views parts, Views weights, Views biases, bool flipped, int activation, float slope,
-                   std::optional<View> residual, View out);
+void winograd_conv(int threads, Views parts, std::optional<View> coarse, Views weights, Views biases, bool flipped,
+                   int activation, float slope, std::optional<View> factor, std::optional<View> residual, View out);
 void gemm_conv(int threads, Views parts, Views weights, Views biases, int stride, int activation, float slope,
-               std::optional<View> residual, View out);
+               std::optional<View> factor, std::optional<View> residual, View out);
 
 }  // namespace lowlight::LOWLIGHT_ISA::layers

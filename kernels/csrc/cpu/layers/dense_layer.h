@@ -24,12 +24,13 @@ LOWLIGHT_INLINE void for_vector_pairs(int64_t begin, int64_t end, Body body) {
   if (begin < end) body(std::integral_constant<int, 1>{}, begin);
 }
 
-// out = residual + activation(convolution + bias). The filter is the sum of `weights`, centred on each other, and the
-// bias that of `biases`. They are packed on every call, which takes about as long as checking a packed copy would.
+// out = residual + factor * activation(convolution + bias), with a factor for each image and channel, which are its
+// innermost. The filter is the sum of `weights`, centred on each other, and the bias that of `biases`. They are packed
+// on every call, which takes about as long as checking a packed copy would.
 class DenseLayer {
  public:
   DenseLayer(int threads, const Views& weights, const Views& biases, bool flipped, Activation activation,
-             std::optional<View> residual, const View& out)
+             std::optional<View> factor, std::optional<View> residual, const View& out)
       : out(out),
         residual(residual),
         activation(activation),
@@ -39,7 +40,8 @@ class DenseLayer {
         vectors(divide_up(out.c, kLanes)),
         filter_floats(height * width * inputs * kLanes),
         lanes(std::min<int64_t>(kLanes, out.c)),
-        packed_(vectors * (filter_floats + kLanes)) {
+        has_factor_(factor.has_value()),
+        packed_(vectors * (filter_floats + kLanes * (factor ? 1 + out.n : 2))) {
     for_tasks(useful_threads(threads, vectors * filter_floats), vectors, 0, [&](float*, int64_t vector) {
       std::fill_n(filter(vector), filter_floats, 0.0f);
       for (const View& weight : weights) add_weight(weight, flipped, vector);
@@ -47,6 +49,10 @@ class DenseLayer {
       for (const View& bias : biases)
         for (int lane = 0; lane < lanes; ++lane) sum[lane] += *run_at(bias, 0, channel(vector) + lane, 0, 0).data;
       store(this->bias(vector), sum);
+      for (int64_t n = 0; n < (factor ? out.n : 1); ++n) {
+        const Vec values = factor ? load_part(run_at(*factor, n, channel(vector), 0, 0).data, lanes) : broadcast(1.0f);
+        store(this->bias(vectors * (1 + n) + vector), values);
+      }
     });
   }
 
@@ -57,7 +63,9 @@ class DenseLayer {
 
   float* bias(int64_t vector) const { return filter(vectors) + vector * kLanes; }
 
-  // Stores one vector of a pixel, which has had its bias and activation.
+  Vec factor(int64_t n, int64_t vector) const { return load(bias(vectors * (1 + n * has_factor_) + vector)); }
+
+  // Stores one vector of a pixel, which lacks only its residual.
   LOWLIGHT_INLINE void put(int64_t n, int64_t y, int64_t x, int64_t vector, Vec value) const {
     if (residual) value += load_part(run_at(*residual, n, channel(vector), y, x).data, lanes);
     store_part(run_at(out, n, channel(vector), y, x).data, value, lanes);
@@ -92,7 +100,8 @@ class DenseLayer {
       }
   }
 
-  const Buffer<float> packed_;  // each vector's filter, then each vector's bias
+  const bool has_factor_;
+  const Buffer<float> packed_;  // each vector's filter, then their biases, then each image's factors
 };
 
 }  // namespace lowlight::LOWLIGHT_ISA::layers

@@ -23,7 +23,8 @@ class GemmConv {
   int64_t scratch() const { return span(rows_, layer_.height) * pitch_; }
 
   void run(int64_t patch, float* scratch) const {
-    const int64_t n = patch / across_ / down_, top = patch / across_ % down_ * rows_, left = patch % across_ * columns_;
+    const auto [n, top, left] = corner_of(patch);
+    const Corner next = corner_of(std::min(patch + 1, patches() - 1));
     const int64_t rows = std::min(rows_, layer_.out.h - top), columns = std::min(columns_, layer_.out.w - left);
     const float* corner = scratch;
     int64_t row_step = pitch_ * stride_, pixel_step = layer_.inputs * stride_;
@@ -34,15 +35,28 @@ class GemmConv {
       copy_patch(n, top * stride_ - layer_.height / 2, left * stride_ - layer_.width / 2, span(rows, layer_.height),
                  span(columns, layer_.width), scratch);
     }
-    const View &out = layer_.out, &residual = layer_.residual ? *layer_.residual : out;
+    const Run to = run_at(layer_.out, n, 0, top, left);
+    const View& residual = layer_.residual ? *layer_.residual : layer_.out;
+    const Run addend = run_at(residual, n, 0, top, left);
+    const int64_t to_row = layer_.out.stride_h, addend_row = residual.stride_h;
     for (int64_t done = 0, y = 0, x = 0; done < rows * columns; done += kBlockPixels) {
+      prefetch(next, y, x);
       Block block;
+      block.n = n;
+      const auto point_at = [&](int p, int64_t row, int64_t column) LOWLIGHT_LAMBDA {
+        block.inputs[p] = corner + row * row_step + column * pixel_step;
+        block.outputs[p] = to.data + row * to_row + column * to.pixel;
+        block.addends[p] = addend.data + row * addend_row + column * addend.pixel;
+      };
+      if (x + kBlockPixels < columns) {
 #pragma GCC unroll 12
-      for (int p = 0; p < kBlockPixels; ++p) {
-        block.inputs[p] = corner + y * row_step + x * pixel_step;
-        block.outputs[p] = run_at(out, n, 0, top + y, left + x).data;
-        block.addends[p] = run_at(residual, n, 0, top + y, left + x).data;
-        if (done + p + 1 < rows * columns && ++x == columns) x = 0, ++y;  // a short block repeats its last pixel
+        for (int p = 0; p < kBlockPixels; ++p) point_at(p, y, x + p);
+        x += kBlockPixels;
+      } else {
+        for (int p = 0; p < kBlockPixels; ++p) {
+          point_at(p, y, x);
+          if (done + p + 1 < rows * columns && ++x == columns) x = 0, ++y;  // a short block repeats its last pixel
+        }
       }
       for_vector_pairs(0, layer_.vectors, [&](auto vectors, int64_t vector) { multiply<vectors>(block, vector); });
     }
@@ -52,13 +66,31 @@ class GemmConv {
   static constexpr int64_t kPatchFloats = 16384, kLeastRows = 6, kMostRows = 12;
   static constexpr int kAhead = 512;  // how many floats of the output are asked for in advance
 
+  struct Corner {  // of a patch's outputs
+    int64_t n, top, left;
+  };
+
   struct Block {
     const float *inputs[kBlockPixels], *addends[kBlockPixels];
     float* outputs[kBlockPixels];
+    int64_t n;
   };
 
   static int64_t evenly(int64_t length, int64_t most) {
     return divide_up(length, divide_up(length, std::max<int64_t>(most, kBlockPixels)));
+  }
+
+  Corner corner_of(int64_t patch) const {
+    return {patch / across_ / down_, patch / across_ % down_ * rows_, patch % across_ * columns_};
+  }
+
+  // Asks for the input of the same block in the next patch, so that it arrives during the arithmetic.
+  LOWLIGHT_INLINE void prefetch(const Corner& next, int64_t y, int64_t x) const {
+    for (const View& part : parts_)
+      for (int64_t row = 0; row < stride_ && part.stride_c == 1; ++row) {
+        const float* pixels = run_at(part, next.n, 0, (next.top + y) * stride_ + row, (next.left + x) * stride_).data;
+        for (int64_t i = 0; i < kBlockPixels * stride_ * part.stride_w; i += 16) __builtin_prefetch(pixels + i, 0, 2);
+      }
   }
 
   // The pixels of the input that so many of the output read.
@@ -95,16 +127,37 @@ class GemmConv {
         for (int k = 0; k < kBlockPixels * Vectors; ++k)
           sums[k] += block.inputs[k / Vectors][i] * load(filter + k % Vectors * second);
       }
-    layer_.activation.apply(sums);
-    const int64_t channels[2] = {layer_.channel(vector), layer_.channel(vector + 1)};
-    const int lanes = Vectors == 1 ? layer_.lanes : kLanes;
-    const bool adds = layer_.residual.has_value();
+    const int kind = layer_.activation.kind;
+    if (layer_.residual || layer_.lanes < kLanes || kind > Activation::kLeakyRelu) {
+      Vec copy[kBlockPixels * Vectors];  // so that `sums` need not be in memory otherwise
 #pragma GCC unroll 24
-    for (int k = 0; k < kBlockPixels * Vectors; ++k) {
-      const int64_t c = channels[k % Vectors];
-      const Vec value = adds ? sums[k] + load_part(block.addends[k / Vectors] + c, lanes) : sums[k];
-      __builtin_prefetch(block.outputs[k / Vectors] + c + kAhead, 1);
-      store_part(block.outputs[k / Vectors] + c, value, lanes);
+      for (int k = 0; k < kBlockPixels * Vectors; ++k) copy[k] = sums[k];
+      return finish_any<Vectors>(block, vector, copy);
+    }
+    if (kind == Activation::kRelu) Activation{Activation::kRelu}.apply(sums);
+    if (kind == Activation::kLeakyRelu) Activation{Activation::kLeakyRelu, layer_.activation.slope}.apply(sums);
+    put<Vectors>(block, vector, sums, kLanes, false);
+  }
+
+  template <int Vectors>
+  LOWLIGHT_NOINLINE void finish_any(const Block& block, int64_t vector, Vec (&sums)[kBlockPixels * Vectors]) const {
+    layer_.activation.apply(sums);
+    put<Vectors>(block, vector, sums, layer_.lanes, layer_.residual.has_value());
+  }
+
+  template <int Vectors>
+  LOWLIGHT_INLINE void put(const Block& block, int64_t vector, const Vec* sums, int lanes, bool adds) const {
+    const int64_t channels[2] = {layer_.channel(vector), layer_.channel(vector + 1)};
+    const Vec factors[2] = {layer_.factor(block.n, vector), layer_.factor(block.n, vector + Vectors - 1)};
+#pragma GCC unroll 12
+    for (int p = 0; p < kBlockPixels; ++p) {
+      float* const to = block.outputs[p];
+      __builtin_prefetch(to + channels[0] + kAhead, 1);
+#pragma GCC unroll 2
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec value = sums[p * Vectors + v] * factors[v];
+        store_part(to + channels[v], adds ? value + load_part(block.addends[p] + channels[v], lanes) : value, lanes);
+      }
     }
   }
 

@@ -14,10 +14,10 @@ using MlpLayer = std::tuple<View, View, int, bool>;  // `Layer` in fastpath/dept
 
 // Each takes the number of threads first. Weights are dense, and a bias is (1, C, 1, 1).
 struct LayerKernels {
-  void (*winograd_conv)(int, Views parts, Views weights, Views biases, bool flipped, int activation, float slope,
-                        std::optional<View> residual, View out);
+  void (*winograd_conv)(int, Views parts, std::optional<View> coarse, Views weights, Views biases, bool flipped,
+                        int activation, float slope, std::optional<View> factor, std::optional<View> residual, View out);
   void (*gemm_conv)(int, Views parts, Views weights, Views biases, int stride, int activation, float slope,
-                    std::optional<View> residual, View out);
+                    std::optional<View> factor, std::optional<View> residual, View out);
   void (*copy_add)(int, Views sources, Views addends, Views targets);
   void (*direct_conv_forward)(int, View x, View weight, View bias, int activation, float slope, View out);
   void (*direct_conv_backward)(int, View grad, View out, View x, View weight, int activation, float slope,

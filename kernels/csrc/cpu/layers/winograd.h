@@ -15,9 +15,11 @@ constexpr int kMostGroups = 48 / kBlockPixels, kAnyKind = -1;
 
 class Convolution {
  public:
-  // The input is the concatenation of `parts`, which have their channels innermost.
-  Convolution(int threads, const Views& parts, const DenseLayer& layer)
+  // The input is the concatenation of `parts`, which have their channels innermost. To a lone part may be added
+  // `coarse`, which is half its size, enlarged by repeating its pixels.
+  Convolution(int threads, const Views& parts, std::optional<View> coarse, const DenseLayer& layer)
       : parts_(parts),
+        coarse_(coarse),
         layer_(layer),
         down_(divide_up(layer.out.h, kOutputs)),
         across_(divide_up(layer.out.w, kOutputs)),
@@ -48,11 +50,14 @@ class Convolution {
         corners[tile] = tile < count ? advance(next) : corners[0];  // a short group is filled up with any tile
         transform_tile(corners[tile], place(tile) + kPointFloats);
       }
-      for (int point = 0; point < kPoints; ++point)
+      Corner ahead = next;
+      for (int point = 0; point < kPoints; ++point) {
+        if (point < count) prefetch(advance(ahead));
         for_vector_pairs(0, layer_.vectors, [&](auto vectors, int64_t vector) LOWLIGHT_LAMBDA {
           multiply<vectors>(filters_ + point * point_floats_ + vector * filter_floats_, scratch + point * kPointFloats,
                             vector, groups, floats);
         });
+      }
       for (int tile = 0; tile < count; ++tile) finish_tile(corners[tile], place(tile));
     }
   }
@@ -106,8 +111,22 @@ class Convolution {
     }
   }
 
+  // Asks for the memory of a later tile, so that it arrives during the multiplications.
+  LOWLIGHT_INLINE void prefetch(const Corner& at) const {
+    const auto fetch = [&](const View& map, int down) LOWLIGHT_LAMBDA {
+      const Pixels pixels(map, {at.n, at.y + down, at.x}, 0);
+      for (int64_t c = 0; c < map.c; c += 16)
+#pragma GCC unroll 16
+        for (int k = 0; k < kOutputs * kOutputs; ++k)
+          __builtin_prefetch(pixels.at(k / kOutputs, k % kOutputs) + c, 0, 2);
+    };
+    for (const View& part : parts_) fetch(part, 1);  // its upper rows came with the tile above
+    if (layer_.residual) fetch(*layer_.residual, 0);
+    fetch(layer_.out, 0);
+  }
+
   // A copy of a tile's input, with zeros past the map's edges and past its last channel.
-  LOWLIGHT_NOINLINE static void pad_tile(const Corner& at, const InputVector& input, Vec* padded) {
+  LOWLIGHT_NOINLINE void pad_tile(const Corner& at, const InputVector& input, Vec* padded) const {
     const View& map = *input.part;
     std::fill_n(padded, kPoints, Vec{});
     const int64_t left = std::max<int64_t>(at.x - 1, 0), right = std::min(at.x + kOutputs + 1, map.w);
@@ -115,29 +134,38 @@ class Convolution {
       const Run from = run_at(map, at.n, input.channel, y, left);
       Vec* to = padded + (y - at.y + 1) * kInputs + left - at.x + 1;
       for (int64_t i = 0; i < right - left; ++i) to[i] = load_part(from.data + i * from.pixel, input.end_lane);
+      for (int64_t x = left; coarse_ && x < right; ++x)
+        to[x - left] += load_part(run_at(*coarse_, at.n, input.channel, y / 2, x / 2).data, input.end_lane);
     }
   }
 
-  LOWLIGHT_NOINLINE static void transform_vector(const Pixels& pixels, float* to) {
-    const Pixels from = pixels;
+  template <bool AddsCoarse>
+  LOWLIGHT_NOINLINE static void transform_vector(const Pixels& pixels, const Pixels& coarse_pixels, float* to) {
+    const Pixels from = pixels, coarse = coarse_pixels;
+    // Along the rows first, which is the order of memory. A tile starts in the second half of a coarse pixel.
     transform_square<kInputs, kInputs, transform_input>(
-        [&](int row, int column) LOWLIGHT_LAMBDA { return rounded(load(from.at(column, row))); },
-        [&](int row, Vec(&values)[kInputs]) LOWLIGHT_LAMBDA {
+        [&](int column, int row) LOWLIGHT_LAMBDA {
+          const Vec value = load(from.at(row, column));
+          return rounded(AddsCoarse ? value + load(coarse.at((row + 1) / 2, (column + 1) / 2)) : value);
+        },
+        [&](int column, Vec(&values)[kInputs]) LOWLIGHT_LAMBDA {
 #pragma GCC unroll 6
-          for (int column = 0; column < kInputs; ++column)
-            store(to + (column * kInputs + row) * kPointFloats, values[column]);
+          for (int row = 0; row < kInputs; ++row) store(to + (row * kInputs + column) * kPointFloats, values[row]);
         });
   }
 
   void transform_tile(const Corner& at, float* to) const {
     const bool inside = at.y > 0 && at.x > 0 && at.y + kOutputs < layer_.out.h && at.x + kOutputs < layer_.out.w;
     for (const InputVector& input : inputs_) {
-      if (inside && input.end_lane == kLanes) {
-        transform_vector({*input.part, {at.n, at.y - 1, at.x - 1}, input.channel}, to);
-      } else {
+      const Pixels pixels(*input.part, {at.n, at.y - 1, at.x - 1}, input.channel);
+      if (!inside || input.end_lane < kLanes) {
         Vec padded[kPoints];
         pad_tile(at, input, padded);
-        transform_vector({padded, kInputs}, to);
+        transform_vector<false>({padded, kInputs}, pixels, to);
+      } else if (coarse_) {
+        transform_vector<true>(pixels, {*coarse_, {at.n, at.y / 2 - 1, at.x / 2 - 1}, input.channel}, to);
+      } else {
+        transform_vector<false>(pixels, pixels, to);
       }
       to += kVectorFloats;
     }
@@ -176,7 +204,7 @@ class Convolution {
   // `Kind` is the activation's where that is cheap enough for a branch to matter, and otherwise kAnyKind.
   template <int Kind, bool Adds>
   LOWLIGHT_NOINLINE static void finish_vector(const float* products, const float* bias, Activation activation,
-                                              const Pixels& addend, const Pixels& to) {
+                                              Vec factor, const Pixels& addend, const Pixels& to) {
     if (Kind != kAnyKind) activation.kind = Kind;
     const Pixels from = addend, target = to;
     transform_square<kInputs, kOutputs, transform_output>(
@@ -186,6 +214,8 @@ class Convolution {
 #pragma GCC unroll 4
           for (Vec& value : values) value += load(bias);
           activation.apply(values);
+#pragma GCC unroll 4
+          for (Vec& value : values) value *= factor;
 #pragma GCC unroll 4
           for (int column = 0; column < kOutputs; ++column)
             store(target.at(row, column), Adds ? values[column] + load(from.at(row, column)) : values[column]);
@@ -217,13 +247,14 @@ class Convolution {
     const bool whole = rows == kOutputs && columns == kOutputs && layer_.lanes == kLanes;
     const auto finish = whole && layer_.residual ? finisher<true>() : finisher<false>();
     for (int64_t vector = 0; vector < layer_.vectors; ++vector, products += kVectorFloats) {
+      const Vec factor = layer_.factor(at.n, vector);
       if (whole) {
         const int64_t channel = layer_.channel(vector);
-        finish(products, layer_.bias(vector), layer_.activation, {residual, at, channel}, {out, at, channel});
+        finish(products, layer_.bias(vector), layer_.activation, factor, {residual, at, channel}, {out, at, channel});
         continue;
       }
       Vec tile[kOutputs * kOutputs];
-      finish(products, layer_.bias(vector), layer_.activation, {tile, kOutputs}, {tile, kOutputs});
+      finish(products, layer_.bias(vector), layer_.activation, factor, {tile, kOutputs}, {tile, kOutputs});
       for (int row = 0; row < rows; ++row)
         for (int column = 0; column < columns; ++column)
           layer_.put(at.n, at.y + row, at.x + column, vector, tile[row * kOutputs + column]);
@@ -242,23 +273,26 @@ class Convolution {
             if (row < 0 || row >= out.h || column < 0 || column >= out.w) continue;
             const float* filter = layer_.filter(vector) + tap * filter_floats_;
             for (const View& part : parts_)
-              for (int64_t c = 0; c < part.c; ++c, filter += kLanes)
-                sum[0] += *run_at(part, at.n, c, row, column).data * load(filter);
+              for (int64_t c = 0; c < part.c; ++c, filter += kLanes) {
+                const float added = coarse_ ? *run_at(*coarse_, at.n, c, row / 2, column / 2).data : 0.0f;
+                sum[0] += (*run_at(part, at.n, c, row, column).data + added) * load(filter);
+              }
           }
           layer_.activation.apply(sum);
-          layer_.put(at.n, y, x, vector, sum[0]);
+          layer_.put(at.n, y, x, vector, sum[0] * layer_.factor(at.n, vector));
         }
   }
 
   const Views& parts_;
+  const std::optional<View> coarse_;
   const DenseLayer& layer_;
   const int64_t down_, across_, groups_, filter_floats_, point_floats_;
   const Buffer<float> filters_;  // as (point, vector of outputs, input, lane)
   std::vector<InputVector> inputs_;
 };
 
-inline void convolve(int threads, const Views& parts, const DenseLayer& layer) {
-  const Convolution convolution(threads, parts, layer);
+inline void convolve(int threads, const Views& parts, std::optional<View> coarse, const DenseLayer& layer) {
+  const Convolution convolution(threads, parts, coarse, layer);
   const int64_t tiles = convolution.tiles(), groups = divide_up(tiles, kBlockPixels);
   const auto share = [&](Team team, Buffer<float>& scratch) {
     convolution.run(team.begin(groups) * kBlockPixels, std::min(team.end(groups) * kBlockPixels, tiles), scratch);

@@ -119,12 +119,13 @@ class WeightGradient {
   template <int From, void (&transform)(const Vec (&)[From], Vec (&)[kInputs])>
   __attribute__((noinline)) static void transform_vector(const Square& square, float* to, int64_t point_floats) {
     const Square from = square;
-    transform_square<From, kInputs, transform>(
-        [&](int row, int column) LOWLIGHT_LAMBDA { return rounded(load(from.at(row, column))); },
-        [&](int, Vec(&values)[kInputs]) LOWLIGHT_LAMBDA {
+    transform_square<From, kInputs, transform>([&](int row, int column)
+                                                   LOWLIGHT_LAMBDA { return rounded(load(from.at(row, column))); },
+                                               [&](int, Vec(&values)[kInputs]) LOWLIGHT_LAMBDA {
 #pragma GCC unroll 6
-          for (int column = 0; column < kInputs; ++column, to += point_floats) store(to, values[column]);
-        });
+                                                 for (int column = 0; column < kInputs; ++column, to += point_floats)
+                                                   store(to, values[column]);
+                                               });
   }
 
   void transform_x(int64_t n, int64_t y, int64_t x, float* to) const {
