@@ -90,7 +90,12 @@ def add_merged_conv(block: nn.Module, name: str, *placed: tuple[Any, Placement])
     vars(merged)["merged"] = partial(_own_weights, terms, placements)
     vars(block)[name] = children(block)[name] = merged
     for conv, _ in placed:
-        vars(conv)["is_replaced"] = True
+        leave_unprepared(conv)
+
+
+def leave_unprepared(conv: nn.Module) -> None:
+    """For a convolution that is not going to be called. Its prepared weights would each need a gradient of zeros."""
+    vars(conv)["is_replaced"] = True
 
 
 def _own_weights(terms: Sequence[Any], placements: Sequence[Placement]) -> tuple[Tensor, ...]:

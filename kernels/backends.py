@@ -22,6 +22,7 @@ OPS = (
     "plane_statistics",
     "ssim",
     "image_losses",
+    "channel_gate",
     "tone",
     "retouch",
     "area_average",

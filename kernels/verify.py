@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import Stop, image_losses, iterative_curve, norm_affine_trace, plane_statistics, ssim, use_backend
 from .area_average.op import area_average
+from .channel_gate.op import channel_gate
 from .guided_fit.op import guided_fit
 from .image_losses.reference import TERMS as LOSS_TERMS
 from .levels.op import levels
@@ -113,6 +114,9 @@ def cases(
     yield loop_case(x, alpha, beta, steps)
     yield loop_case(x, alpha, beta, steps, threshold=0.5)
     yield Case("plane_statistics", "", plane_statistics, {"x": x})
+    weight, bias = torch.randn(shape[1], 2 * shape[1], 1, 1, generator=generator) / shape[1], torch.ones(shape[1])
+    gate = {"x": x, "weight": weight.to(device), "bias": bias.to(device)}
+    yield Case("channel_gate", "", partial(channel_gate, scale=0.1), gate)
     yield Case("ssim", "", ssim, {"x": placed(image), "y": placed(0.8 * image + 0.2 * noise)})
     # The target is far from the image, so that no rounding decides the sign of an error.
     target, weights = placed(0.25 * image), dict.fromkeys(LOSS_TERMS, 1.0)

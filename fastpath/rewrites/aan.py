@@ -5,6 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from ...blocks import AICEB, AANBlock
+from ...blocks.aan import POOLED_SCALE
+from ...blocks.statistics import MEASURED, whole_image
+from ...kernels.channel_gate.op import channel_gate
+from ..batched_weights import can_merge, leave_unprepared
 from ..composition import composed
 from ..convolution import FastConv, is_linear, write_nchw
 from ..table import is_pure, rewrites
@@ -14,7 +18,21 @@ from ..table import is_pure, rewrites
 class FastAANBlock(AANBlock):
     reads_nchw = True  # the loop keeps one plane at a time in the cache
 
+    def merge_convs(self) -> None:
+        """The attention's convolution becomes part of one op, with the pooling before it and the scaling after."""
+        conv: Any = self.attention
+        channels = self.out_channels
+        if is_pure(self) and can_merge(conv) and len(conv.terms) == 1:
+            fits = (conv.weight.shape, conv.groups, conv.activation) == ((channels, 2 * channels, 1, 1), 1, "relu")
+            if fits and whole_image() is MEASURED:
+                leave_unprepared(conv)
+                vars(self)["gates_in_one_op"] = True
+
     def coefficients(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        if "gates_in_one_op" in vars(self):
+            conv: Any = self.attention
+            alpha = channel_gate(self.features(theta), conv.weight, conv.bias, POOLED_SCALE)
+            return alpha, self.offset(alpha)
         if type(self.features) is not nn.Sequential or len(self.features) != 2:
             return super().coefficients(theta)
         dense, depthwise = self.features

@@ -20,6 +20,8 @@ def forward(
     var: Tensor,
     depth: Tensor,
 ) -> None:
+    for table in (mean, var):  # the kernels leave out the steps past a stop
+        table.zero_()
     maps, rule = _laid_out_as(out, x, alpha, beta), stop or (None, None, 0.0, 0)
     run_on_cpu("norm_affine_forward", *maps, steps, eps, *rule, _workspace(out, steps), out, mean, var, depth)
 

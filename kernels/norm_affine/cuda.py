@@ -54,6 +54,8 @@ def forward(
     var: Tensor,
     depth: Tensor,
 ) -> None:
+    for table in (mean, var):  # the kernels leave out the steps past a stop
+        table.zero_()
     maps = *with_even_rows(x, alpha, beta), out
     channels_last, trace = is_channels_last(maps[0]), (mean, var, depth, steps, eps)
     config, teams, resident = plan_teams(x.shape, channels_last, x.element_size(), device_limits(x.device))

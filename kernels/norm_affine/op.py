@@ -91,8 +91,8 @@ def _new_trace(
     patience: int,
     request: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    mean = x.new_zeros((x.shape[0], steps, x.shape[1]), dtype=torch.float32)
-    return new_map(x), mean, torch.zeros_like(mean), x.new_empty(x.shape[0], dtype=torch.int32)
+    mean = x.new_empty((x.shape[0], steps, x.shape[1]), dtype=torch.float32)
+    return new_map(x), mean, torch.empty_like(mean), x.new_empty(x.shape[0], dtype=torch.int32)
 
 
 def _fill_trace(
@@ -149,8 +149,8 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
 def _forward_launches(
     x: Tensor, alpha: Tensor, beta: Tensor, steps: int, eps: float, weight: Tensor | None, *_: Any
 ) -> int:
-    """Two fill the statistics with zeros, and one writes the output. A step takes two, and a third to stop."""
-    return 3 + steps * (2 if weight is None else 3)
+    """One writes the output. A step takes two, and a third to stop."""
+    return 1 + steps * (2 if weight is None else 3)
 
 
 def _backward_launches(grad: Tensor, x: Tensor, alpha: Tensor, beta: Tensor, mean: Tensor, *_: Any) -> int:

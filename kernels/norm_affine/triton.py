@@ -222,11 +222,14 @@ def _merge(
 ) -> None:
     image, channel = (tl.program_id(0) // channels).to(tl.int64), tl.program_id(0) % channels
     tl.store(depth + image, steps, (step == 0) & (channel == 0))
+    entry = (image * steps + step) * channels + channel
     if step < tl.load(depth + image, step > 0, 1):
         plane_mean, plane_var = plane_moments(partials, splits, 3)
-        entry = (image * steps + step) * channels + channel
         tl.store(mean + entry, plane_mean)
         tl.store(var + entry, plane_var)
+    else:
+        tl.store(mean + entry, 0.0)
+        tl.store(var + entry, 0.0)
 
 
 @kernel

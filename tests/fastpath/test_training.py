@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lowlight import create_model
-from lowlight.benchmarks.counting import OpCounter
+from lowlight.benchmarks.cases import Case
+from lowlight.benchmarks.counting import OpCounter, count_cases
 from lowlight.blocks import AFAB, IAB, MFAB, Conv, DualAttention
 from lowlight.blocks.activation import activate
 from lowlight.fastpath import rewritten
@@ -91,7 +92,7 @@ def test_afab(order, launched):
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-@pytest.mark.parametrize(("block", "convolutions"), [("lg_iffb", 8), ("mfab", 8)])
+@pytest.mark.parametrize(("block", "convolutions"), [("lg_iffb", 8), ("mfab", 8), ("aiceb, from: [a, a], steps: 2", 3)])
 def test_convolutions_that_are_merged_for_a_gpu(block, convolutions, layout, tmp_path):
     nodes = f"a: {{block: conv, channels: 16}}, b: {{block: {block}}}, c: {{block: conv, channels: 3}}"
     (tmp_path / "recipe.yaml").write_text(f"nodes: {{{nodes}}}")
@@ -167,6 +168,13 @@ def test_a_block_whose_source_is_edited_trains_as_it_is_written(kind, method, ed
     with OpCounter():
         as_on_a_gpu = model(x)
     assert_all_close([model(x), as_on_a_gpu], [deepcopy(model).double()(x.double())] * 2)
+
+
+@pytest.mark.parametrize(("name", "most"), [("msf_aca", 230), ("eaanet", 850)])
+def test_launches_of_a_step(name, most):
+    case = Case("training", name, "step", (1, 3, 16, 16), torch.device("cpu"), torch.bfloat16)
+    ((*_, launches, _, _),) = count_cases([case], [])
+    assert int(launches) <= most
 
 
 def test_a_hook_may_change_an_output_in_place(tmp_path):

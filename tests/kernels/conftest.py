@@ -198,7 +198,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The CUDA backend has no kernels for these ops."""
     files = ("test_ssim.py", "test_plane_statistics.py", "test_tone.py", "test_retouch.py", "test_views.py")
-    files += ("test_image_losses.py",)
+    files += ("test_image_losses.py", "test_channel_gate.py")
     items[:] = [
         item for item in items if item.path.name not in files or not re.search(r"cuda-(cuda|emulator)", item.name)
     ]

@@ -19,6 +19,7 @@ from lowlight.kernels import (
     plane_statistics,
     ssim,
 )
+from lowlight.kernels.channel_gate.op import channel_gate
 from lowlight.kernels.image_losses.reference import TERMS
 from lowlight.kernels.verify import Case, errors, loop_case, with_gradients
 
@@ -105,7 +106,8 @@ def everything(x, alpha, beta):
     looped, *_, depth = trace(x, alpha, beta, 10, 3e-3)
     image = iterative_curve(x[:, :3].sigmoid(), looped.tanh())
     target = x[:, 3:6].sigmoid()
-    return looped, depth, *plane_statistics(looped), ssim(image, target), all_losses(image, target)
+    gated = channel_gate(x, x.new_ones(x.shape[1], 2 * x.shape[1], 1, 1), x.new_ones(x.shape[1]), 0.01)
+    return looped, depth, *plane_statistics(looped), ssim(image, target), all_losses(image, target), gated
 
 
 @needs_gpu

@@ -16,7 +16,7 @@ import torch
 
 triton = pytest.importorskip("triton")
 
-OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "image_losses")
+OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "image_losses", "channel_gate")
 # These read any strides with one code, so one build stands for the rest.
 EXPOSURE_OPS = ("tone", "retouch", "area_average", "scene_view", "guided_fit", "levels", "log_brightness")
 TONE_CURVE = "lowlight.kernels.tone.triton_curve.tone_curve"
@@ -45,7 +45,7 @@ def test_every_kernel_compiles_for_every_architecture():
 
 def check(capability, layout, defined, compiled):
     assert {kernel["name"] for kernel in compiled} == set(defined)
-    assert len(compiled) == 21  # a user's first step waits for these
+    assert len(compiled) == 27  # a user's first step waits for these
     for kernel in compiled:
         assert kernel["cubin"] > 0
         assert kernel["target"].startswith(f"sm_{capability}")
@@ -61,7 +61,7 @@ def run_every_op(modules, dtype, layout, height, width):
         whole = torch.empty(2, channels, height, width, dtype=dtype, memory_format=memory_format)
         return whole[..., 1:] if layout == "cropped" else whole
 
-    curve, norm_affine, plane_statistics, ssim, image_losses = modules
+    curve, norm_affine, plane_statistics, ssim, image_losses, channel_gate = modules
     image, x, table, depth = maps(3), maps(24), torch.empty(2, 24, 1, 1), torch.empty(2, dtype=torch.int32)
     curve.forward(image, x, image)
     curve.backward(image, image, x, image, x)
@@ -76,6 +76,8 @@ def run_every_op(modules, dtype, layout, height, width):
     photo, weights = torch.empty_like(image, dtype=torch.float32), [1.0] * 6
     image_losses.forward(photo, photo, weights, 1e-3, table, table, table, table)
     image_losses.backward(table, photo, photo, table, weights, 1e-3, photo)
+    channel_gate.forward(x, table, table, 0.1, table, table, table, x)
+    channel_gate.backward(x, x, table, 0.1, [table] * 4, x, table, table)
 
 
 def run_exposure_ops(modules, dtype, layout, height, width):

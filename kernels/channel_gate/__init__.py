@@ -1,0 +1,1 @@
+"""Channel attention from pooled features, and the ReLU after it."""
