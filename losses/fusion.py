@@ -1,7 +1,9 @@
-"""Finds the terms of an objective that one kernel can compute together."""
+"""Sums weighted losses. Those that one kernel can compute together are one op."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..common.torch_internals import runs_forward_of
@@ -19,7 +21,25 @@ class Comparison(NamedTuple):
     target: Tensor
 
 
-def fusable_groups(comparisons: list[Comparison]) -> tuple[list[list[Comparison]], list[Comparison]]:
+def weighted_total(comparisons: list[Comparison]) -> tuple[Tensor, dict[str, Tensor]]:
+    """The weighted sum of the terms, and each term by name before weighting, detached."""
+    groups, others = _fusable_groups(comparisons)
+    total, parts = None, {}
+    for group in groups:
+        with torch.autocast(group[0].image.device.type, enabled=False):
+            subtotal, its_parts = _fused_sum(group)
+        total = subtotal if total is None else total + subtotal
+        parts.update(its_parts)
+    for name, loss, weight, image, target in others:
+        with nullcontext() if loss.mixed_precision else torch.autocast(image.device.type, enabled=False):
+            value = loss(image, target)
+        total = weight * value if total is None else total.add(value, alpha=weight)
+        parts[name] = value.detach()
+    assert total is not None
+    return total, {each.name: parts[each.name] for each in comparisons}
+
+
+def _fusable_groups(comparisons: list[Comparison]) -> tuple[list[list[Comparison]], list[Comparison]]:
     """Groups that have one image, one target and no loss twice; and the terms that the kernel does not take."""
     groups: list[list[Comparison]] = []
     fusable = [each for each in comparisons if _is_fusable(each)]
@@ -35,7 +55,7 @@ def fusable_groups(comparisons: list[Comparison]) -> tuple[list[list[Comparison]
     return groups, [each for each in comparisons if not _is_fusable(each)]
 
 
-def fused_sum(group: list[Comparison]) -> tuple[Tensor, dict[str, Tensor]]:
+def _fused_sum(group: list[Comparison]) -> tuple[Tensor, dict[str, Tensor]]:
     """The weighted sum of a group, and each of its terms by name."""
     by_term: dict[str, Any] = {_term(each): each for each in group}
     options = {"stability": by_term["gradient_structure"].loss.stability} if "gradient_structure" in by_term else {}

@@ -1,7 +1,6 @@
 """The weighted sum of losses that a recipe's `train.losses` describes."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
 from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from ..common.errors import LowlightError, blamed
 from ..common.schema import checked_options, checked_value
 from ..models.wiring import INPUT
 from .base import LOSSES, Loss
-from .fusion import Comparison, fusable_groups, fused_sum
+from .fusion import Comparison, weighted_total
 from .resizing import resized_like, without_padding
 
 _SHARED_OPTIONS = {"weight": NonNegativeFloat, "loss": str} | dict.fromkeys(("node", "target", "through"), str | None)
@@ -91,21 +90,7 @@ class Objective(nn.Module):
                 raise LowlightError(f"loss {term.name!r} needs references, and this data has none")
             against = term.target or (_REFERENCE if term.needs_reference else INPUT)
             comparisons.append(_comparison(term, seen_by(term, term.node), seen_by(term, against)))
-
-        groups, others = fusable_groups(comparisons)
-        total, parts = None, {}
-        for group in groups:
-            with torch.autocast(output.device.type, enabled=False):
-                subtotal, its_parts = fused_sum(group)
-            total = subtotal if total is None else total + subtotal
-            parts.update(its_parts)
-        for name, loss, weight, image, target in others:
-            with nullcontext() if loss.mixed_precision else torch.autocast(image.device.type, enabled=False):
-                value = loss(image, target)
-            total = weight * value if total is None else total.add(value, alpha=weight)
-            parts[name] = value.detach()
-        assert total is not None
-        return total, {term.name: parts[term.name] for term in self.terms}
+        return weighted_total(comparisons)
 
     def learnt_parameters(self) -> dict[str, Tensor]:
         """The terms' trainable parameters, as `term.name`."""

@@ -24,7 +24,16 @@ FREE_ON_RESUME = {"steps", "save_every", "log_every", "workers", "memory_gb", "g
 # Bytecode can be compared only under one version of Python.
 _CODE = f"code of your own ({sys.implementation.cache_tag})"
 # Format 1 had no such losses, so in its runs these are the user's.
-_LATER_LOSSES = {"bilateral_smoothness", "cosine", "distillation", "edge", "gt_mean", "outlier_aware", "saturation"}
+_LATER_LOSSES = {
+    "bilateral_smoothness",
+    "brightness",
+    "cosine",
+    "distillation",
+    "edge",
+    "gt_mean",
+    "outlier_aware",
+    "saturation",
+}
 _START = "the weights that it starts from"
 
 
