@@ -26,7 +26,10 @@ void interleave(float* __restrict line, Rows cells, int64_t first, int64_t facto
 // Gives each pixel of a line `scale` times the sum of its cell's pixels in that line.
 inline void sum_cells(float* line, int64_t factor, int64_t count, float scale) {
   if (factor == 2) {
-    for (int64_t i = 0; i < count; ++i) line[2 * i] = line[2 * i + 1] = scale * (line[2 * i] + line[2 * i + 1]);
+    for (int64_t i = 0; i < 2 * count; i += kLanes) {  // a line has room for a whole last vector
+      const Vec pairs = load(line + i);
+      store(line + i, scale * (pairs + swap_pairs(pairs)));
+    }
     return;
   }
   for (float* cell = line; cell < line + count * factor; cell += factor)
@@ -58,13 +61,12 @@ struct CellRun {
 
   // Gives each pixel its cell's gate and mean.
   void prepare_gate(Rows cells) const {
-    for (int64_t c = 0; c < channels; ++c) {
+    for (int64_t c = 0; c < channels; ++c)
       interleave<true>(line(kGate, c), {gate_of(cells, c), 0, false}, 0, factor, count);
-      std::fill_n(line(kMean, c), pixels(), 0.0f);
-    }
     for (int64_t row = 0; row < factor; ++row) {
       const Rows bases = read(0, row);
-      for (int64_t c = 0; c < channels; ++c) add(line(kMean, c), bases[c]);
+      for (int64_t c = 0; c < channels; ++c)
+        row ? add(line(kMean, c), bases[c]) : void(std::copy_n(bases[c], pixels(), line(kMean, c)));
     }
     for (int64_t c = 0; c < channels; ++c) sum_cells(line(kMean, c), factor, count, 1.0f / (factor * factor));
   }
@@ -73,22 +75,28 @@ struct CellRun {
     Vec changed, most, dark, share, gate, to_mean;
   };
 
-  // Calls body(i, pixels) for each vector of one channel's line.
+  // Calls body(i, lanes, pixels) for each vector of one channel's line.
   template <class Body>
   LOWLIGHT_INLINE void for_vectors(int64_t c, int64_t row, Rows bases, Rows cells, Rows photos, Body body) const {
     float *const corrections = line(kCorrection, c), *const means = line(kMean, c), *const gates = line(kGate, c);
     interleave<true>(corrections, cells, first_channel(c, row), factor, count);
     const int power = falloff;
     const bool has_gate = gated;
-    for (int64_t i = 0, stop = pixels(); i < stop; i += kLanes) {
-      const Vec x = load_within(bases[c], i, stop), dark = 1.0f - load_within(photos[c], i, stop);
-      Vec share = dark;
-      for (int k = 1; k < power; ++k) share *= dark;
-      const Vec gate = load(gates + i), to_mean = load(means + i) - x;  // without a gate, both lines stay zero
-      Vec changed = x + load(corrections + i) * share;
-      if (has_gate) changed += gate * dark * to_mean;
-      body(i, Pixels{changed, 0.5f + 0.5f * x, dark, share, gate, to_mean});
-    }
+    const float *const xs = bases[c], *const originals = photos[c];
+    for_tiles<4>(0, kLanes, pixels(), [=](auto tile) LOWLIGHT_LAMBDA {
+      Vec dark[tile.size], share[tile.size];
+      for (int u = 0; u < tile.size; ++u) share[u] = dark[u] = 1.0f - tile.get(originals, u);
+      for (int k = 1; k < power; ++k)
+        for (int u = 0; u < tile.size; ++u) share[u] *= dark[u];
+      for (int u = 0; u < tile.size; ++u) {
+        const int64_t i = tile.offset + u * kLanes;
+        // Without a gate, its line and the mean's stay zero.
+        const Vec x = tile.get(xs, u), gate = load(gates + i), to_mean = load(means + i) - x;
+        Vec changed = x + load(corrections + i) * share[u];
+        if (has_gate) changed += gate * dark[u] * to_mean;
+        body(i, tile.lanes, Pixels{changed, 0.5f + 0.5f * x, dark[u], share[u], gate, to_mean});
+      }
+    });
   }
 };
 
@@ -115,8 +123,8 @@ inline void retouch_forward(int threads, View base, View correction, View photo,
     for (int64_t row = 0, count = run.pixels(); row < run.factor; ++row) {
       const Rows bases = run.read(0, row), photos = run.read(2, row), results = output.target(run.n, run.first_of(row));
       for (int64_t c = 0; c < run.channels; ++c)
-        run.for_vectors(c, row, bases, cells, photos, [=](int64_t i, CellRun::Pixels at) LOWLIGHT_LAMBDA {
-          store_within(results[c], i, count, at.changed > at.most ? at.most : at.changed);
+        run.for_vectors(c, row, bases, cells, photos, [=](int64_t i, int lanes, CellRun::Pixels at) LOWLIGHT_LAMBDA {
+          store_part(results[c] + i, at.most < at.changed ? at.most : at.changed, lanes);
         });
       output.commit(run.n, run.first_of(row), count);
     }
@@ -146,8 +154,8 @@ inline void retouch_backward(int threads, View grad, View base, View correction,
       for (int64_t c = 0; c < run.channels; ++c) {
         float *const of_base = run.line(run.kOfBase + row, c), *const of_correction = run.line(run.kCorrection, c);
         float *const of_mean = run.line(run.kOfMean, c), *const of_gate = run.line(run.kOfGate, c);
-        run.for_vectors(c, row, bases, cells, photos, [=](int64_t i, CellRun::Pixels at) LOWLIGHT_LAMBDA {
-          const Vec g = load_within(grads[c], i, count);
+        run.for_vectors(c, row, bases, cells, photos, [=](int64_t i, int lanes, CellRun::Pixels at) LOWLIGHT_LAMBDA {
+          const Vec g = load_part(grads[c] + i, lanes);
           // A tie shares the gradient, as in torch.minimum.
           const Vec of_changed = at.changed > at.most ? Vec{} : at.changed == at.most ? 0.5f * g : g;
           const Vec smoothed = of_changed * at.dark * at.gate;

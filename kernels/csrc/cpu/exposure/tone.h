@@ -70,15 +70,16 @@ class ToneRun {
     if (light_) lights_ = light_->read(n, begin, count)[0];
     vary_gain();
     std::fill_n(grey(), kToneRun, 0.0f);
-    for (int64_t c = 0; c < channels_; ++c) expose_channel(c);
+    for (int64_t c = 0; c < channels_; ++c) lift(c), shoulder(c), take_steps(c);
   }
 
   void saturate(Rows out) const {
     for (int64_t c = 0; c < channels_; ++c) {
       const float saturation = setting(kSaturation, c), *ys = curved(c, steps_), *greys = grey();
+      float* const results = out[c];
       for (int64_t i = 0, count = count_; i < count; i += kLanes) {
         const Vec y = load(ys + i);
-        store_within(out[c], i, count, y + saturation * (y - load(greys + i)) * (1.0f - y));
+        store_within(results, i, count, y + saturation * (y - load(greys + i)) * (1.0f - y));
       }
     }
   }
@@ -109,44 +110,83 @@ class ToneRun {
   float* curved(int64_t c, int64_t steps) const { return root(c) + kPitch + steps * step_stride_; }
   float* carried(int64_t c) const { return curved(c, steps_); }  // the gradient, on its way back
 
+  // Calls `body` with tiles that cover the run. Past its end they hold what becomes of pixels of zero.
+  template <int Size, class Body>
+  LOWLIGHT_INLINE void for_whole_tiles(Body body) const {
+    static_assert(kToneRun % (Size * kLanes) == 0);
+    for (int64_t i = 0, count = count_; i < count; i += Size * kLanes) body(Tile<Size>{i, kLanes});
+  }
+
+  // `row`, or if the run is short a copy that has been filled up with zeros.
+  const float* padded(const float* row) const {
+    if (count_ == kToneRun) return row;
+    std::fill(std::copy_n(row, count_, spare()), spare() + kToneRun, 0.0f);
+    return spare();
+  }
+
   void vary_gain() {
     float *const shades = shade(), *const factors = variation();
     if (!light_) return void(std::fill_n(factors, kToneRun, 1.0f));
     const float offset = setting(kOffset), slope = setting(kSlope), latitude = setting(kLatitude), bend = bend_;
-    const int64_t count = count_;
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Vec t = offset + slope * load_within(lights_, i, count);
-      store(shades + i, hyperbolic_tangent(t + bend * t * t * t));
-    }
-    for (int64_t i = 0; i < count; i += kLanes) store(factors + i, exponential(latitude * load(shades + i)));
+    const float* const lights = padded(lights_);
+    for_whole_tiles<4>([=](auto tile) LOWLIGHT_LAMBDA {
+      Vec t[tile.size];
+      for (int u = 0; u < tile.size; ++u) t[u] = offset + slope * tile.get(lights, u);
+      for (Vec& x : t) x = exponential(x * (2.0f + 2 * bend * x * x));
+      for (Vec& x : t) x = 1.0f - 2.0f / (1.0f + x);  // tanh, which needs no relative precision near zero here
+      tile.put(shades, t);
+    });
+    for_whole_tiles<4>([=](auto tile) LOWLIGHT_LAMBDA {
+      Vec factor[tile.size];
+      for (int u = 0; u < tile.size; ++u) factor[u] = exponential(latitude * tile.get(shades, u));
+      tile.put(factors, factor);
+    });
   }
 
-  void expose_channel(int64_t c) {
-    const float lift = setting(kLift, c), toe = setting(kToe, c), gain = setting(kGain, c), knee = setting(kKnee, c);
-    const float *const pixels = pixels_[c], *const factors = variation();
-    float *const xs = lifted(c), *const roots = root(c), *const greys = grey(), *ys = curved(c, 0);
-    const int64_t count = count_;
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Vec pixel = load_within(pixels, i, count), level = at_least(pixel, 1e-6f);
-      store(xs + i, pixel + lift * (1.0f - pixel) * (level / (level + toe)));
-    }
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Vec x = load(xs + i), g = gain * load(factors + i), softened = (1 - knee) * x;
-      const Vec difference = g * x - (1.0f - softened);
-      store(roots + i, square_root(at_least(difference * difference + 4.0f * g * softened * (1.0f - x), 1e-8f)));
-    }
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Vec x = load(xs + i), gained = gain * load(factors + i) * x;
-      store(ys + i, at_least(2.0f * gained / (gained + (1.0f - (1 - knee) * x) + load(roots + i)), -0.25f));
-    }
-    for (int64_t step = 0; step < steps_; ++step) {
-      const Vec a = broadcast(setting(kSteps + step, c));
-      float* const next = ys + step_stride_;
-      for (int64_t i = 0; i < count; i += kLanes) store(next + i, curve_step(load(ys + i), a));
-      ys = next;
-    }
-    const float share = 1.0f / channels_;
-    for (int64_t i = 0; i < count; i += kLanes) store(greys + i, load(greys + i) + share * load(ys + i));
+  void lift(int64_t c) {
+    const float amount = setting(kLift, c), toe = setting(kToe, c), *const pixels = padded(pixels_[c]);
+    for_whole_tiles<4>([=, xs = lifted(c)](auto tile) LOWLIGHT_LAMBDA {
+      Vec x[tile.size];
+      for (int u = 0; u < tile.size; ++u) {
+        const Vec pixel = tile.get(pixels, u), level = at_least(pixel, 1e-6f);
+        x[u] = pixel + (amount - amount * pixel) * (level / (level + toe));
+      }
+      tile.put(xs, x);
+    });
+  }
+
+  void shoulder(int64_t c) {
+    const float gain = setting(kGain, c), soft = 1 - setting(kKnee, c);
+    const float *const xs = lifted(c), *const factors = variation();
+    float *const roots = step_stride_ ? root(c) : nullptr, *const ys = curved(c, 0);
+    for_whole_tiles<4>([=](auto tile) LOWLIGHT_LAMBDA {
+      Vec y[tile.size], sum[tile.size], square[tile.size];
+      for (int u = 0; u < tile.size; ++u) {
+        const Vec x = tile.get(xs, u), gained = gain * tile.get(factors, u) * x, rest = 1.0f - soft * x;
+        square[u] = (gained - rest) * (gained - rest) + gained * (4 * soft - 4 * soft * x);
+        y[u] = gained + gained, sum[u] = gained + rest;
+      }
+      for (Vec& x : square) x = square_root(at_least(x, 1e-8f));
+      for (int u = 0; u < tile.size; ++u) y[u] = at_least(y[u] / (sum[u] + square[u]), -0.25f);
+      if (roots) tile.put(roots, square);
+      tile.put(ys, y);
+    });
+  }
+
+  // The curve's steps. Their result is added to the grey.
+  void take_steps(int64_t c) {
+    const int64_t steps = steps_, channels = channels_, stride = step_stride_;
+    const float share = 1.0f / channels, *const bends = curve_ + kSteps * channels + c;
+    for_whole_tiles<8>([=, ys = curved(c, 0), greys = grey()](auto tile) LOWLIGHT_LAMBDA {
+      Vec y[tile.size];
+      for (int u = 0; u < tile.size; ++u) y[u] = tile.get(ys, u);
+      for (int64_t step = 0; step < steps; ++step) {
+        for (Vec& x : y) x += bends[step * channels] * (x - x * x);  // `curve_step` in two instructions
+        if (stride || step == steps - 1) tile.put(ys + (step + 1) * stride, y);
+      }
+      for (int u = 0; u < tile.size; ++u) y[u] = tile.get(greys, u) + share * y[u];
+      tile.put(greys, y);
+    });
   }
 
   // The lanes past the end of the run get a gradient of zero here, and so add nothing to any sum.

@@ -28,6 +28,12 @@ LOWLIGHT_INLINE Vec square_root(Vec x) {
 #endif
 }
 
+// Exchanges each even lane with the next.
+LOWLIGHT_INLINE Vec swap_pairs(Vec x) {
+  typedef uint64_t Pairs __attribute__((vector_size(4 * kLanes)));
+  return (Vec)((Pairs)x << 32 | (Pairs)x >> 32);
+}
+
 // Of a positive, normal x = 2^n m with m near 1, by the series of log(m) = 2 atanh(s), s = (m - 1) / (m + 1).
 LOWLIGHT_INLINE Vec logarithm(Vec x) {
   const Ints n = ((Ints)x - 0x3f3504f3) >> 23;  // the bits of sqrt(1/2)
