@@ -2,7 +2,7 @@
 """Measures what users call.
 
 measure_enhancing.py sizes MODEL PHOTO MEGAPIXELS...   time and peak memory, on PHOTO repeated to each size
-measure_enhancing.py tiles MODEL PHOTO...              tiled against whole
+measure_enhancing.py tiles MODEL PHOTO...              tiles of 1024 against whole: error and cost
 measure_enhancing.py folder MODEL PHOTO                200 JPEGs, against what the model and the codecs allow
 measure_enhancing.py start MODEL PHOTO                 one 600x400 photo, against `import torch`
 measure_enhancing.py calls MODEL PHOTO NxHxW...        model(x) and lowlight.enhance: first call, and steady state
@@ -24,6 +24,7 @@ import numpy as np
 from lowlight.media.photos import read_rgb, write_rgb
 
 LARGEST_WHOLE = 1920 * 1080  # beyond this, the papers' models need tiles
+TILE = 1024
 
 
 def sized(photo: str, height: int, width: int) -> np.ndarray:
@@ -60,9 +61,17 @@ def tiles(scratch: Path, model: str, *photos: str) -> None:
 
     for photo in photos:
         x = read_rgb(photo) / np.float32(255)
-        error = Enhancer(model)(x) - Enhancer(model, tile=0)(x)
+        results, times = [], []
+        for enhancer in (Enhancer(model, tile=TILE), Enhancer(model, tile=0), Enhancer(model, tile=0)):
+            start = time.process_time()
+            results.append(enhancer(x))
+            times.append(time.process_time() - start)
+        error, (tiled, first, again) = results[0] - results[1], times
         decibels = -10 * np.log10(np.mean(error**2) + 1e-20)
-        print(f"{Path(photo).name} {x.shape[:2]}: {decibels:.1f} dB, worst {abs(error).max() * 255:.2f} levels")
+        print(
+            f"{Path(photo).name} {x.shape[:2]}: {decibels:.1f} dB, worst {abs(error).max() * 255:.2f} levels; "
+            f"{tiled / first:.2f}x the CPU time of a first whole run, {tiled / again:.2f}x that of a second"
+        )
 
 
 def folder(scratch: Path, model: str, photo: str) -> None:
