@@ -1,7 +1,8 @@
 """Runs a network on its fast path, and keeps the plans for that from call to call."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,15 +21,14 @@ MOST_IDLE_PLANS = 8
 
 
 class GraphRewriter:
-    """Belongs to one network. A plan for inference is kept, and is checked against the network before each use."""
+    """Belongs to one network. On a CPU a plan is kept, and is checked against the network before each use."""
 
     def __init__(self) -> None:
         self._left_plain: list[str] = []
         self._idle: list[Plan] = []  # a call takes its plan out, so that no two threads share one
-        self._stages: dict[Any, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle": [], "_stages": {}}
+        return {**vars(self), "_idle": []}
 
     def verify(self, step: Step, block: nn.Module, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Leave a node plain if its stand-in gives other `outputs`, as it will once the block's source is edited."""
@@ -45,25 +45,28 @@ class GraphRewriter:
         """The values that are `kept`, or None where the fast path does not apply."""
         if torch.compiler.is_compiling() or has_global_hooks():
             return None
-        if torch.is_grad_enabled():
-            if not (is_eager_cpu(photo) or is_eager_training(photo)):
-                return None
+        if is_eager_cpu(photo):
+            with self._plan_for(network, photo, kept) as plan:
+                return plan.run(network, photo)
+        if is_eager_training(photo):  # on a GPU or under autocast, where a call may change its stand-ins
             note_size(photo.shape)
-            return Plan(network, photo, kept, self._left_plain, self._stages).run(network, photo)
-        if not torch.is_autocast_enabled("cpu"):
-            return self._infer(network, photo, kept, is_lowered=False)
-        with torch.autocast("cpu", enabled=False):
-            return self._infer(network, photo, kept, is_lowered=True)
-
-    def _infer(self, network: Any, photo: Tensor, kept: list[str], is_lowered: bool) -> Sequence[Tensor] | None:
-        """Autocast is asked for to save time, and the zoo's float32 kernels save more than its plain blocks could."""
-        if not is_eager_cpu(photo):
+            return Plan(network, kept, self._left_plain, for_many_calls=False).run(network, photo)
+        if torch.is_grad_enabled() or not torch.is_autocast_enabled("cpu"):
             return None
+        # Autocast is asked for to save time, and the zoo's float32 kernels save more than its plain blocks could.
+        with torch.autocast("cpu", enabled=False):
+            if not is_eager_cpu(photo):
+                return None
+            with self._plan_for(network, photo, kept) as plan:
+                return plan.run(network, photo) if plan.is_built_in else None
+
+    @contextmanager
+    def _plan_for(self, network: Any, photo: Tensor, kept: list[str]) -> Iterator[Plan]:
         note_size(photo.shape)
-        plan = self._take_plan(network, kept) or Plan(network, photo, kept, self._left_plain, self._stages)
+        plan = self._take_plan(network, kept) or Plan(network, kept, self._left_plain, for_many_calls=True)
         try:
-            return None if is_lowered and not plan.is_built_in else plan.run(network, photo)
-        finally:
+            yield plan
+        finally:  # a pass that only gathers statistics ends in an exception
             self._idle.append(plan)
             del self._idle[:-MOST_IDLE_PLANS]
 
@@ -73,7 +76,7 @@ class GraphRewriter:
                 plan = self._idle.pop()
             except IndexError:  # another thread was quicker
                 break
-            if plan.kept != kept:
+            if (plan.kept, plan.is_training) != (kept, torch.is_grad_enabled()):
                 self._idle.insert(0, plan)
             elif plan.holds_for(network):
                 return plan

@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import has_torch_function_unary
 
 from ..blocks.graph import INPUT, Blocks, Step, run_steps, steps_needed
 from ..blocks.statistics import MEASURED, whole_image
-from ..common.torch_internals import children, is_intercepted
+from ..common.torch_internals import children, in_function_mode, is_intercepted, is_profiling
 from . import bands
 from .batched_weights import prepare_weights
 from .capture import Function, capture
@@ -35,57 +34,67 @@ class Plan:
     """The stand-ins for a network's blocks, and the stages that they run in. It serves one call at a time.
 
     Attributes:
-        is_built_in: whether it is for inference in float32, and runs only the zoo's code and PyTorch's.
+        is_built_in: whether its weights are float32, and it runs only the zoo's code and PyTorch's.
     """
 
-    def __init__(
-        self, network: Any, photo: Tensor, kept: list[str], left_plain: list[str], known_stages: dict[Any, Any]
-    ) -> None:
-        self.kept, self._children = kept, children(network)
+    def __init__(self, network: Any, kept: list[str], left_plain: list[str], for_many_calls: bool) -> None:
+        self.kept, self.is_training = kept, torch.is_grad_enabled()
+        self._children, self._steps = children(network), network.steps
         needed = steps_needed(network.steps, kept)
         originals = {step.name: getattr(network, step.attribute) for step in needed}
         # It is taken first, so that it notices a change that is made meanwhile.
-        self._snapshot = snapshot = None if torch.is_grad_enabled() else Snapshot(originals.values())
-        blocks = {name: block if name in left_plain else rewritten(block) for name, block in originals.items()}
-        modules = [module for block in blocks.values() for module in block.modules()]
+        self._snapshot = Snapshot(originals.values() if for_many_calls else ())
+        self._blocks = {name: block if name in left_plain else rewritten(block) for name, block in originals.items()}
+        self._functions = {name: block.forward if is_pure(block) else block for name, block in self._blocks.items()}
         self._early = [step for step in needed if step.name in network.before_padding]
-        steps = [step for step in needed if step.name not in network.before_padding]
-        _prepare(blocks, steps, [conv for conv in modules if type(conv) is FastConv], photo)
+        self._stages = self._plan_stages(network, [step for step in needed if step.name not in network.before_padding])
+        self._latest: tuple[object, Blocks, list[Step]] = None, {}, []
+        self._calls: Counter[object] = Counter()
+        self._captured: dict[object, Function | None] = {}
+        self._is_reusable = self.is_built_in = False
+        self._attributes: list[dict[str, Any]] = []
+        self._counts: list[int] = []
+        if for_many_calls:
+            self._watch(left_plain)
 
+    def _plan_stages(self, network: Any, steps: list[Step]) -> list[Stage]:
+        blocks = self._blocks
+        for step in steps:
+            if hasattr(type(blocks[step.name]), "reads_nchw"):
+                for source in step.sources:
+                    write_nchw(blocks.get(source))
+        for module in () if self.is_training else self._modules():
+            if type(module) is FastConv:
+                module.prepare_for_inference()
         local = {
             step.name: LocalStep(margin, type(block) is FastConcat, _joins_parts(block), vars(block).get("scale", 1))
             for step in steps
             if (margin := margin_of(block := blocks[step.name])) is not None and len(step.outputs) == 1
         }
-        self._functions = {name: block.forward if is_pure(block) else block for name, block in blocks.items()}
-        if snapshot:
-            steps = fuse_pairs(_compose(blocks, steps, self._functions), blocks, kept, self._functions, local)
-        key, self._stages = known_stages.get("latest", (None, []))
-        if key != (steps, local, kept):
-            self._stages = plan_stages(steps, network.layouts, local, kept)
-            known_stages["latest"] = (steps, local, kept), self._stages
-        self._blocks = blocks
-        self._latest: tuple[object, Blocks, list[Step]] = None, {}, []
-        self._calls: Counter[object] = Counter()
-        self._captured: dict[object, Function | None] = {}
+        if not self.is_training:
+            steps = fuse_pairs(_compose(blocks, steps, self._functions), blocks, self.kept, self._functions, local)
+        return _cached_stages(tuple(steps), tuple(network.layouts.items()), tuple(local.items()), tuple(self.kept))
 
-        self.is_built_in, self._attributes = False, []
-        if snapshot:
-            snapshot.watch(self._children, network.steps, left_plain, REWRITES)
-            snapshot.watch_code_of(map(type, [*snapshot.modules, *modules]))
-            floats = [weight for weight in snapshot.weights if weight.is_floating_point()]
-            self.is_built_in = all(map(_is_built_in, snapshot.modules)) and are_plain_float32(*floats)
-            self._attributes = list(map(vars, set(modules) - set(snapshot.modules)))
-        self._is_reusable = snapshot is not None and all(map(is_reusable, snapshot.modules))
-        self._counts, self._steps = list(map(len, self._attributes)), network.steps
+    def _modules(self) -> list[nn.Module]:
+        return [module for block in self._blocks.values() for module in block.modules()]
+
+    def _watch(self, left_plain: list[str]) -> None:
+        """Make ready for later calls."""
+        snapshot, modules = self._snapshot, self._modules()
+        snapshot.watch(self._children, self._steps, left_plain, REWRITES)
+        snapshot.watch_code_of(map(type, [*snapshot.modules, *modules]))
+        floats = [weight for weight in snapshot.weights if weight.is_floating_point()]
+        self.is_built_in = all(map(_is_built_in, snapshot.modules)) and are_plain_float32(*floats)
+        self._is_reusable = all(map(is_reusable, snapshot.modules))
+        self._attributes = list(map(vars, set(modules) - set(snapshot.modules)))
+        self._counts = list(map(len, self._attributes))
 
     def holds_for(self, network: Any) -> bool:
-        same = self._is_reusable and children(network) is self._children and network.steps is self._steps
-        return same and self._snapshot is not None and self._snapshot.holds()
+        is_same = children(network) is self._children and network.steps is self._steps
+        return self._is_reusable and is_same and self._snapshot.holds()
 
     def run(self, network: Any, photo: Tensor) -> Sequence[Tensor]:
-        is_small = photo.numel() <= 3 * MAX_CAPTURED_PIXELS
-        if not (self.is_built_in and is_small and whole_image() is MEASURED) or has_torch_function_unary(photo):
+        if not self._may_capture(photo):
             return self._run(network, photo)
         key = photo.shape, photo.stride(), network.multiple
         if captured := self._captured.get(key):
@@ -95,13 +104,22 @@ class Plan:
             del self._calls[oldest]
             self._captured.pop(oldest, None)
         self._calls[key] += 1
-        if self._calls[key] <= CALLS_BEFORE_CAPTURE or key in self._captured or self._snapshot is None:
+        if self._calls[key] <= CALLS_BEFORE_CAPTURE or key in self._captured:
             return self._run(network, photo)
         outputs, self._captured[key] = capture(partial(self._run, network), photo, self._snapshot.weights)
         return outputs
 
+    def _may_capture(self, photo: Tensor) -> bool:
+        if self.is_training or not self.is_built_in or photo.numel() > 3 * MAX_CAPTURED_PIXELS:
+            return False
+        return whole_image() is MEASURED and not (in_function_mode() or is_profiling())
+
     def _run(self, network: Any, photo: Tensor) -> Sequence[Tensor]:
         try:
+            if self.is_training:
+                convs = prepare_weights(self._blocks.values(), photo)
+                for conv in () if all(map(is_pure, self._blocks.values())) else convs:
+                    vars(conv)["output_may_change"] = True
             values = run_steps(self._functions, self._early, {INPUT: photo})
             values[INPUT] = to_format(network.padded(photo), NCHW)
             run_steps(*self._schedule(values[INPUT].shape), values, self.kept)
@@ -155,20 +173,9 @@ def _is_built_in(module: nn.Module) -> bool:
     return all(home.startswith(_BUILT_IN) for home in homes) and not is_intercepted(module)
 
 
-def _prepare(blocks: Blocks, steps: Sequence[Step], convs: Sequence[FastConv], photo: Tensor) -> None:
-    """Tell the convolutions what they cannot see by themselves."""
-    for step in steps:
-        if hasattr(type(blocks[step.name]), "reads_nchw"):
-            for source in step.sources:
-                write_nchw(blocks.get(source))
-    if not torch.is_grad_enabled():
-        for conv in convs:
-            conv.prepare_for_inference()
-        return
-    convs = prepare_weights(blocks.values(), photo)
-    if not all(map(is_pure, blocks.values())):
-        for conv in convs:
-            vars(conv)["output_may_change"] = True
+@lru_cache(maxsize=32)
+def _cached_stages(steps: Sequence[Step], layouts: Any, local: Any, kept: Sequence[str]) -> list[Stage]:
+    return plan_stages(steps, dict(layouts), dict(local), kept)
 
 
 def _joins_parts(block: nn.Module) -> bool:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...blocks import whole_image
+from ...blocks.downsample import Downsample
 from ...blocks.pixel_shuffle import PixelShuffle
 from ...blocks.pixel_unshuffle import PixelUnshuffle
 from ...blocks.skip import Skip
@@ -33,6 +34,17 @@ class FastSpread(Spread):
         if needs_gradient(grid):  # on a GPU, only the gradient of matrix products is repeatable
             return super().forward(like, grid)
         return whole_image().spread(grid, like, _interpolate if is_eager_cpu(grid) else _bilinear).to(like.dtype)
+
+
+@rewrites(Downsample)
+class FastDownsample(Downsample):
+    def forward(self, x: Tensor) -> Tensor:
+        (height, width), factor = x.shape[-2:], self.factor
+        if not is_cpu_inference(x) or x.stride(3) != 1 or height % factor or width % factor:
+            return super().forward(x)
+        out = empty(x, (*x.shape[:2], height // factor, width // factor))
+        launch("area_average", x, out)
+        return out
 
 
 @rewrites(Upsample)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lowlight.blocks import LGIFFB, Conv, DualAttention, LuminanceCurve
 from lowlight.blocks.activation import activate
+from lowlight.blocks.downsample import Downsample
 from lowlight.blocks.pixel_shuffle import PixelShuffle
 from lowlight.blocks.pixel_unshuffle import PixelUnshuffle
 from lowlight.blocks.skip import Skip
@@ -376,6 +377,15 @@ def test_spread(launched, three_threads):
 
     check()
     assert launched["spread"] > 0
+
+
+@pytest.mark.parametrize("layout", ["nchw", "cropped", "expanded"])
+@torch.no_grad()
+def test_downsample(layout, launched):
+    x = noise((2, 21, 75), 3, layout)
+    x[0, 1, 0, 3] = torch.nan
+    torch.testing.assert_close(rewritten(Downsample(3, 3))(x), F.avg_pool2d(x, 3), equal_nan=True)
+    assert launched == {"area_average": 1}
 
 
 @torch.no_grad()

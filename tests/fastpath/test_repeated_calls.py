@@ -126,6 +126,20 @@ def test_every_change_takes_effect_at_once(change, monkeypatch):
     assert_as_written(model, x[..., 1:])  # which is not captured
 
 
+@torch.enable_grad()
+def test_training_steps_share_a_plan_but_no_weights_or_graph():
+    model = build_network(Recipe.parse({"nodes": NODES}))
+    twin, photos = deepcopy(model).double(), [photo() for _ in range(2)]
+    for trained, dtype in ((model, torch.float32), (twin, torch.float64)):
+        optimizer = torch.optim.SGD(trained.parameters(), 0.05)
+        for _ in range(3):
+            optimizer.zero_grad()
+            sum(trained(x.to(dtype)).square().mean() for x in photos).backward()
+            optimizer.step()
+    for ours, exact in zip(model.parameters(), twin.parameters(), strict=True):
+        torch.testing.assert_close(ours.double(), exact, rtol=0, atol=1e-4)
+
+
 def test_copies_are_independent_and_a_model_is_freed_without_the_collector():
     model, x = warmed(build_network(Recipe.parse({"nodes": NODES}))), photo()
     before = model(x)
