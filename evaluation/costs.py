@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..data import Sample, read_image
 from ..data.tensors import as_batch
+from ..kernels import use_backend
 from ..models import Network
 from ..models.summary import summarize
 
@@ -64,7 +65,7 @@ def measure_cost(model: nn.Module, pictures: Sequence[Tensor]) -> Cost:
         nodes = [node for node in summarize(model, *SIZE) if node.reaches_output]
         parameters, macs = sum(node.parameters for node in nodes), sum(node.macs for node in nodes)
     else:
-        with FlopCounterMode(display=False) as counter:
+        with use_backend("reference"), FlopCounterMode(display=False) as counter:
             model(pictures[0])
         parameters, macs = sum(weight.numel() for weight in model.parameters()), counter.get_total_flops() // 2
     milliseconds = 1000 * fmean(min(seconds(picture) for _ in range(TIMED_REPEATS)) for picture in pictures)

@@ -6,6 +6,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from ..blocks.graph import Step, steps_needed
+from ..kernels import use_backend
 from .network import Network
 
 
@@ -29,7 +30,8 @@ def summarize(model: Network, height: int = 400, width: int = 600) -> list[NodeS
 
     def measured(step: Step, *inputs: torch.Tensor) -> Any:
         block = getattr(model, step.attribute)
-        with FlopCounterMode(display=False) as counter:
+        # A fused op would hide its matrix products.
+        with use_backend("reference"), FlopCounterMode(display=False) as counter:
             output = block(*inputs)
         shape = tuple((output if len(step.outputs) == 1 else output[0]).shape[1:])
         parameters = 0 if step.attribute in counted else sum(parameter.numel() for parameter in block.parameters())

@@ -1,4 +1,4 @@
-"""The blocks that judge and change exposure. Where nothing needs a gradient, each is one kernel."""
+"""The blocks that judge and change exposure. On a CPU, each is one kernel where nothing needs a gradient."""
 
 from torch import Tensor
 
