@@ -178,7 +178,8 @@ def _plan(layout: tuple[tuple[_Term, ...], ...], trained: int, channels_last: bo
     sources = torch.full((max(map(len, layout)), sum(sizes)), zero, device="cpu")
     depths = torch.zeros_like(sources[0])
     terms: list[list[_View]] = []
-    sums, targets = [], [depths[:0]]
+    sums: list[_View] = []
+    targets = [depths[:0]]
     term_offset = sum_offset = aligned_offset = 0
     for group, shape, size in zip(layout, shapes, sizes, strict=True):
         numbers = torch.arange(shape.numel(), device="cpu").as_strided(*_view(shape, channels_last, 0))

@@ -101,7 +101,8 @@ class MFABFunction(torch.autograd.Function):
         attention = kernel, spatial, swapped, z, mean, var, pooled, by_pixel
         of_z, of_kernel, *of_attention = _attention_gradients(grad_right, *attention)
         of_reduce = conv_gradients(maps[1:], reduce, of_z)
-        of_map, of_layers = None, []
+        of_map: Tensor | None = None
+        of_layers: list[Tensor] = []
         for index, columns in reversed(list(enumerate(reduce.flatten(1)[None].split(half, 2)))):
             of_map = input_gradient(z, [of_z], columns, addend=of_map)
             to = None if index else of_right_entry

@@ -118,9 +118,10 @@ def cases(
     gate = {"x": x, "weight": weight.to(device), "bias": bias.to(device)}
     yield Case("channel_gate", "", partial(channel_gate, scale=0.1), gate)
     yield Case("ssim", "", ssim, {"x": placed(image), "y": placed(0.8 * image + 0.2 * noise)})
-    # The target is far from the image, so that no rounding decides the sign of an error.
-    target, weights = placed(0.25 * image), dict.fromkeys(LOSS_TERMS, 1.0)
-    yield Case("image_losses", "", lambda x: image_losses(x, target.to(x), weights)[0], {"image": placed(image)})
+    if dtype == torch.float32:  # which it widens the others to
+        # The target is far from the image, so that no rounding decides the sign of an error.
+        target, weights = placed(0.25 * image), dict.fromkeys(LOSS_TERMS, 1.0)
+        yield Case("image_losses", "", lambda x: image_losses(x, target.to(x), weights)[0], {"image": placed(image)})
     yield from _exposure_cases(placed, images, height // 2, width // 2, generator)
 
 

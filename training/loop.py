@@ -84,8 +84,8 @@ class TrainingLoop:
         self._graph(self._work, fetched, size)
         if self.train_step.average_gradients:
             self.train_step.average_gradients()
-            # It is captured at the same step as the first graph, whose gradients it reads.
-            self._update_graph(lambda _: self.train_step.optimize(), [], size)
+            # It reads the first graph's gradients, so it must be captured anew whenever that one is.
+            self._update_graph(lambda _: self.train_step.optimize(), [], (size, [tensor.shape for tensor in fetched]))
         self.step += 1
 
     def _step_and_report(self, bar: ProgressBar) -> None:

@@ -29,7 +29,8 @@ class FastMFAB(MFAB):
             return
         if len(self.plain) != 2 or len(self.deep) < 2 or type(extractor := self.deep[1]) is not FastIAB:
             return
-        entries, filters = (self.plain[0], self.deep[0]), (self.plain[1], extractor.layers[0])
+        entries: list[Any] = [self.plain[0], self.deep[0]]
+        filters: list[Any] = [self.plain[1], extractor.layers[0]]
         if not (can_merge(*entries) and can_merge(*filters)):
             return
         half = self.out_channels // 2
@@ -43,7 +44,8 @@ class FastMFAB(MFAB):
     def forward(self, x: Tensor) -> Tensor:
         if "entries" in (own := vars(self)):
             plain, deep = own["filters"](own["entries"](x)).chunk(2, 1)
-            _, extractor, *rest = self.deep
+            parts: list[Any] = list(self.deep)
+            _, extractor, *rest = parts
             outputs = [deep.contiguous(memory_format=memory_format(deep))]  # or cuDNN would copy it in both passes
             for layer in list(extractor.layers)[1:]:
                 outputs.append(layer(outputs[-1]))

@@ -17,7 +17,8 @@ from tempfile import TemporaryDirectory
 import pybind11
 
 ROOT = Path(__file__).resolve().parents[2]
-TESTS = [ROOT / f"tests/kernels/test_{name}.py" for name in ("curve", "norm_affine", "plane_statistics", "ssim")]
+OPS = "curve", "norm_affine", "plane_statistics", "ssim", "image_losses", "channel_gate", "tone", "retouch", "views"
+TESTS = [ROOT / f"tests/kernels/test_{name}.py" for name in OPS]
 
 # A file under kernels/csrc, the right text, and the wrong one.
 FAULTS = {

@@ -16,9 +16,10 @@ import torch
 
 triton = pytest.importorskip("triton")
 
-OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "image_losses", "channel_gate")
+OPS = ("curve", "norm_affine", "plane_statistics", "ssim", "channel_gate")
 # These read any strides with one code, so one build stands for the rest.
-EXPOSURE_OPS = ("tone", "retouch", "area_average", "scene_view", "guided_fit", "levels", "log_brightness")
+STRIDED_OPS = ("tone", "retouch", "area_average", "scene_view", "guided_fit", "levels", "log_brightness")
+STRIDED_OPS += ("image_losses",)
 TONE_CURVE = "lowlight.kernels.tone.triton_curve.tone_curve"
 
 
@@ -35,17 +36,17 @@ def test_every_kernel_compiles_for_every_architecture():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     result = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-4000:]
-    *builds, (exposure_defined, exposure_compiled) = json.loads(result.stdout)
+    *builds, (strided_defined, strided_compiled) = json.loads(result.stdout)
     for (capability, _, layout), (defined, compiled) in zip(BUILDS, builds, strict=True):
         check(capability, layout, defined, compiled)
     # The tone curve's kernel is compiled for each direction, and none for a size.
-    assert sorted(kernel["name"] for kernel in exposure_compiled) == sorted([*exposure_defined, TONE_CURVE])
-    assert all(kernel["cubin"] > 0 for kernel in exposure_compiled)
+    assert sorted(kernel["name"] for kernel in strided_compiled) == sorted([*strided_defined, TONE_CURVE])
+    assert all(kernel["cubin"] > 0 for kernel in strided_compiled)
 
 
 def check(capability, layout, defined, compiled):
     assert {kernel["name"] for kernel in compiled} == set(defined)
-    assert len(compiled) == 27  # a user's first step waits for these
+    assert len(compiled) == 24  # a user's first step waits for these
     for kernel in compiled:
         assert kernel["cubin"] > 0
         assert kernel["target"].startswith(f"sm_{capability}")
@@ -61,7 +62,7 @@ def run_every_op(modules, dtype, layout, height, width):
         whole = torch.empty(2, channels, height, width, dtype=dtype, memory_format=memory_format)
         return whole[..., 1:] if layout == "cropped" else whole
 
-    curve, norm_affine, plane_statistics, ssim, image_losses, channel_gate = modules
+    curve, norm_affine, plane_statistics, ssim, channel_gate = modules
     image, x, table, depth = maps(3), maps(24), torch.empty(2, 24, 1, 1), torch.empty(2, dtype=torch.int32)
     curve.forward(image, x, image)
     curve.backward(image, image, x, image, x)
@@ -73,15 +74,12 @@ def run_every_op(modules, dtype, layout, height, width):
     plane_statistics.backward(table, table, table, x, table, table, table, x)
     ssim.forward(image, image, torch.empty(2))
     ssim.backward(torch.empty(2), image, image, image)
-    photo, weights = torch.empty_like(image, dtype=torch.float32), [1.0] * 6
-    image_losses.forward(photo, photo, weights, 1e-3, table, table, table, table)
-    image_losses.backward(table, photo, photo, table, weights, 1e-3, photo)
     channel_gate.forward(x, table, table, 0.1, table, table, table, x)
     channel_gate.backward(x, x, table, 0.1, [table] * 4, x, table, table)
 
 
-def run_exposure_ops(modules, dtype, layout, height, width):
-    tone, retouch, area_average, scene_view, guided_fit, levels, log_brightness = modules
+def run_strided_ops(modules, dtype, layout, height, width):
+    tone, retouch, area_average, scene_view, guided_fit, levels, log_brightness, image_losses = modules
     image, light, view = torch.empty(2, 3, height, width), torch.empty(2, 1, height, width), torch.empty(2, 3, 48, 48)
     settings, local, cells = (
         torch.empty(2, *shape, dtype=dtype) for shape in [(21, 1, 1), (3, 1, 1), (15, height // 2, 9)]
@@ -95,6 +93,8 @@ def run_exposure_ops(modules, dtype, layout, height, width):
     guided_fit.forward(light, light, 2, 0.05, image[:, :2])
     levels.forward(light, image)
     log_brightness.forward(image, 0.02, light)
+    image_losses.forward(image, image, [1.0] * 6, 1e-3, view, view, view, view)
+    image_losses.backward(view, image, image, view, [1.0] * 6, 1e-3, image)
 
 
 def compile_every_op(capability, dtype, layout, ops=OPS, run=run_every_op):
@@ -140,5 +140,5 @@ def compile_every_op(capability, dtype, layout, ops=OPS, run=run_every_op):
 if __name__ == "__main__":
     builds = [compile_every_op(sm, getattr(torch, dtype), layout) for sm, dtype, layout in BUILDS]
     print(
-        json.dumps([*builds, compile_every_op(90, torch.bfloat16, "contiguous_format", EXPOSURE_OPS, run_exposure_ops)])
+        json.dumps([*builds, compile_every_op(90, torch.bfloat16, "contiguous_format", STRIDED_OPS, run_strided_ops)])
     )

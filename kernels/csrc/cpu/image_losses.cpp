@@ -39,7 +39,8 @@ class Strip {
     for (int64_t y = std::max<int64_t>(first_, -1); y < end; ++y)
       for (int c = 0; c < 3; ++c) {
         float* to = row(c, y);
-        read_run(element(view_, n, c, std::clamp<int64_t>(y, 0, view_.h - 1)), view_.dtype, view_.stride_w, view_.w, to);
+        const char* from = element(view_, n, c, std::clamp<int64_t>(y, 0, view_.h - 1));
+        read_run(from, view_.dtype, view_.stride_w, view_.w, to);
         to[-1] = to[0], to[view_.w] = to[view_.w - 1];
       }
     for (int64_t y = std::max<int64_t>(first_, 0); with_blocks && y < std::min(end, view_.h); y += kPatch)

@@ -16,7 +16,8 @@ constexpr int kLineFloats = kLineBytes / sizeof(float);
 class Upcoming {
  public:
   void add(Matrix matrix, int64_t rows) {
-    for (int64_t c = 0; c < matrix.pitch && count_ < kMost; c += kLineFloats) pieces_[count_++] = matrix.data + c * rows;
+    for (int64_t c = 0; c < matrix.pitch && count_ < kMost; c += kLineFloats)
+      pieces_[count_++] = matrix.data + c * rows;
   }
 
   const float* take() { return taken_ < count_ ? pieces_[taken_++] : nullptr; }

@@ -12,8 +12,8 @@ inline Matrix row_of(const View& map, int64_t n, int64_t y) {
 // For `Pixels` pixels of a gated 1x1 convolution: the gate's gradient, and `gated`, which is `grad` times the gate.
 // `weight` is (inputs, pitch), and `pitch` a multiple of 16.
 template <int Pixels>
-LOWLIGHT_INLINE void gate_backward(Run x, int64_t inputs, const float* weight, int64_t pitch, const float* grad, Run gate,
-                                   float* gated, Run gate_grad) {
+LOWLIGHT_INLINE void gate_backward(Run x, int64_t inputs, const float* weight, int64_t pitch, const float* grad,
+                                   Run gate, float* gated, Run gate_grad) {
   constexpr int kVectors = kLanes == 16 ? 1 : 2;
   Vec totals[Pixels] = {};
   for (int64_t o = 0; o < pitch; o += kVectors * kLanes) {
