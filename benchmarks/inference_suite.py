@@ -52,6 +52,15 @@ def runtime_precisions(case: Case, rivals: Collection[str]) -> dict[str, torch.d
     return precisions
 
 
+def our_precision(case: Case) -> torch.dtype:
+    """Under autocast, the CPU's fast path may keep to float32. Its output is then the same as without autocast."""
+    if case.dtype in (None, torch.float32):
+        return torch.float32
+    small = replace(case, shape=(1, 3, 32, 32))
+    (lowered,), (full,) = prepare(small, "lowlight"), prepare(replace(small, dtype=None), "lowlight")
+    return torch.float32 if torch.equal(lowered().float(), full()) else case.dtype
+
+
 def _folded(name: str) -> Any:
     torch.manual_seed(0)
     return reparameterize(create_model(name, pretrained=name in shipped_weights()))

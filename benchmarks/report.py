@@ -77,6 +77,8 @@ def _markdown_cells(result: dict[str, Any]) -> dict[str, str]:
     mode = [] if result["suite"] == "inference" else [_MODES.get(result["mode"], result["mode"])]
     ours = result["contenders"]["lowlight"].get("ms")
     cells = {"Case": " ".join([result["case"], *mode, *result["settings"]]), "Shape": _shape(result)}
+    if (precision := result["contenders"]["lowlight"].get("precision")) and precision not in result["settings"]:
+        cells["Case"] += f" (ours in {precision})"
     cells["Ours, ms"] = f"{ours:.{0 if ours >= 100 else 1 if ours >= 10 else 2}f}" if ours else "failed"
     for name, row in result["contenders"].items():
         if name != "lowlight":

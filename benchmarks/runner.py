@@ -18,7 +18,7 @@ from ..common.errors import LowlightError, unknown
 from . import allocator
 from .cases import OPENVINO_DEFAULT, OURS, RIVALS, Case, dtype_name
 from .entrants import Entrant, Timed, Timing
-from .inference_suite import runtime_precisions
+from .inference_suite import our_precision, runtime_precisions
 from .selection import SUITES
 from .timing import measure_floors
 from .workers import TimedElsewhere, Workers
@@ -103,11 +103,14 @@ def run_cases(
                 contender.sample(budget / ROUNDS)
             timings = {name: contender.finish() for name, contender in timed.items()}
             result = _compare(case, timings)
-            for name, dtype in _runtimes(case, rivals).items():
+            precisions = _runtimes(case, rivals)
+            if case.suite == "inference" and case.dtype and timings["lowlight"].seconds:
+                precisions["lowlight"] = our_precision(case)
+            for name, dtype in precisions.items():
                 result["contenders"][name]["precision"] = dtype_name(dtype)
             work = timings["lowlight"].seconds and SUITES[case.suite].work(case)
             if work and any(work):
-                rates = floors(case.device, case.dtype or torch.float32, budget / 2)
+                rates = floors(case.device, precisions.get("lowlight", case.dtype or torch.float32), budget / 2)
                 floor = max(work.bytes / rates.bytes_per_second, work.macs / rates.macs_per_second)
                 result["floor"] = {"kind": "copy" if work.bytes else "arithmetic", "ms": 1000 * floor}
                 result["floor"] |= work._asdict() | rates._asdict()

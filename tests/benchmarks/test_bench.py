@@ -14,6 +14,7 @@ from lowlight.benchmarks.counting import OpCounter
 from lowlight.benchmarks.selection import select
 from lowlight.blocks import BLOCKS
 from lowlight.cli.app import app
+from lowlight.kernels.backends import why_unavailable
 
 CPU = torch.device("cpu")
 
@@ -161,6 +162,11 @@ def test_runtimes_run_at_our_precision_and_at_their_own(bench, monkeypatch, pick
     assert {name: row["precision"] for name, row in rivals.items()} == expected
     assert asked == [getattr(torch, name) for name in expected.values()]
     assert ("OpenVINO's default (bfloat16)" in report.markdown(document)) == ("openvino_default" in expected)
+
+
+def test_the_report_says_when_we_do_not_compute_in_the_precision_asked_for(bench):
+    text = bench("inference:zero_dce:1x3x8x8:bfloat16", "--rivals", "none", "--markdown").stdout
+    assert ("zero_dce bfloat16 (ours in float32)" in text) == (not why_unavailable("cpu"))
 
 
 def test_markdown_has_a_table_for_each_suite(bench, tmp_path):
