@@ -21,12 +21,14 @@ from .native import NCHW, are_plain_float32
 from .rewrites.aan import FastAANBlock, FastAICEB, run_composed
 from .rewrites.concat import FastConcat
 from .rewrites.multiply import FastMultiply
+from .rewrites.resampling import FastPixelShuffle, FastPixelUnshuffle, FastSkip
 from .snapshot import Snapshot
 from .stages import LocalStep, Stage, plan_stages
 from .table import REWRITES, is_pure, is_reusable, margin_of, rewritten
 
 # Capturing costs several calls' overhead, so it waits for a size to come back. Large images have nothing to gain.
 CALLS_BEFORE_CAPTURE, MAX_CAPTURED_PIXELS, MOST_SIZES = 2, 1 << 20, 16
+_MAKE_ONLY_THEIR_OUTPUT = FastConv, FastMultiply, FastPixelShuffle, FastPixelUnshuffle, FastSkip  # bands save nothing
 _BUILT_IN = (f"{__name__.partition('.')[0]}.", "torch.nn.modules.")
 
 
@@ -152,7 +154,7 @@ class Plan:
         if stage.is_concat_conv:
             return lambda *parts: conv_of_concat(last, parts)
         widest, rows, margin = int(stage.widest * size[2] * size[3]), size[2] // stage.multiple, stage.margin
-        is_one_kernel = len(stage.steps) == 1 and type(last) in (FastConv, FastMultiply)  # it makes only its output
+        is_one_kernel = len(stage.steps) == 1 and type(last) in _MAKE_ONLY_THEIR_OUTPUT
         if margin is None or is_one_kernel or bands.fits_one_band(widest * size[0]):
             return None
 

@@ -183,6 +183,15 @@ def test_gemm_convolution():
     check()
 
 
+@pytest.mark.parametrize("layout", ["channels_last", "cropped_channels_last"])
+@pytest.mark.parametrize(("sides", "stride"), [((3, 3), 2), ((5, 1), 1), ((1, 1), 3)])
+@torch.no_grad()
+def test_gemm_convolution_over_many_patches(layout, sides, stride):
+    x = noise((1, 45, 201), 20, layout)
+    weight, bias = filters(12, [x], *sides)
+    assert_close(gemm_conv(x, weight, bias, "relu", stride=stride), exact_conv([x], weight, bias, "relu", stride))
+
+
 @pytest.mark.parametrize("convolve", [winograd_conv, gemm_conv])
 @pytest.mark.parametrize(("size", "channels"), [((2, 29, 230), 16), ((1, 9, 70), 136)])
 @torch.no_grad()

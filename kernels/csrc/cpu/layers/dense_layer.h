@@ -51,7 +51,7 @@ class DenseLayer {
       store(this->bias(vector), sum);
       for (int64_t n = 0; n < (factor ? out.n : 1); ++n) {
         const Vec values = factor ? load_part(run_at(*factor, n, channel(vector), 0, 0).data, lanes) : broadcast(1.0f);
-        store(this->bias(vectors * (1 + n) + vector), values);
+        store(factors(n, vector), values);
       }
     });
   }
@@ -63,7 +63,7 @@ class DenseLayer {
 
   float* bias(int64_t vector) const { return filter(vectors) + vector * kLanes; }
 
-  Vec factor(int64_t n, int64_t vector) const { return load(bias(vectors * (1 + n * has_factor_) + vector)); }
+  float* factors(int64_t n, int64_t vector) const { return bias(vectors * (1 + n * has_factor_) + vector); }
 
   // Stores one vector of a pixel, which lacks only its residual.
   LOWLIGHT_INLINE void put(int64_t n, int64_t y, int64_t x, int64_t vector, Vec value) const {

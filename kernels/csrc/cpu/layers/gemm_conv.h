@@ -5,15 +5,15 @@
 
 namespace lowlight::LOWLIGHT_ISA::layers {
 
-// The input is the concatenation of `parts`, in any layouts. A patch of it at a time is copied with its padding and
-// with its channels innermost, so that each row under the filter is one run of floats.
+// The input is the concatenation of `parts`, in any layouts. Each row under the filter is read as one run of floats.
+// Where it is not one, or needs padding, a patch of the input is first copied so that it is.
 class GemmConv {
  public:
   GemmConv(const Views& parts, int64_t stride, const DenseLayer& layer)
       : parts_(parts),
         layer_(layer),
         stride_(stride),
-        columns_(evenly(layer.out.w, kPatchFloats / (kLeastRows * stride * stride * layer.inputs))),
+        columns_(evenly(layer.out.w, kPatchFloats / (kLeastRows * stride * stride * layer.inputs), kBlockPixels)),
         pitch_(span(columns_, layer.width) * layer.inputs),
         rows_(evenly(layer.out.h, std::clamp(kPatchFloats / (stride * pitch_), kLeastRows, kMostRows))),
         down_(divide_up(layer.out.h, rows_)),
@@ -26,39 +26,28 @@ class GemmConv {
     const auto [n, top, left] = corner_of(patch);
     const Corner next = corner_of(std::min(patch + 1, patches() - 1));
     const int64_t rows = std::min(rows_, layer_.out.h - top), columns = std::min(columns_, layer_.out.w - left);
+    const View& map = parts_[0];
+    const int64_t first_row = top * stride_ - layer_.height / 2, first_column = left * stride_ - layer_.width / 2;
+    const int64_t height = span(rows, layer_.height), width = span(columns, layer_.width);
+    const bool has_runs = parts_.size() == 1 && map.stride_c == 1 && (layer_.width == 1 || map.stride_w == map.c);
+    const bool inside =
+        first_row >= 0 && first_column >= 0 && first_row + height <= map.h && first_column + width <= map.w;
     const float* corner = scratch;
-    int64_t row_step = pitch_ * stride_, pixel_step = layer_.inputs * stride_;
-    if (const View& map = parts_[0]; layer_.height * layer_.width == 1 && map.c == layer_.inputs && map.stride_c == 1) {
-      corner = run_at(map, n, 0, top * stride_, left * stride_).data;  // it needs no copy
-      row_step = map.stride_h * stride_, pixel_step = map.stride_w * stride_;
-    } else {
-      copy_patch(n, top * stride_ - layer_.height / 2, left * stride_ - layer_.width / 2, span(rows, layer_.height),
-                 span(columns, layer_.width), scratch);
-    }
-    const Run to = run_at(layer_.out, n, 0, top, left);
-    const View& residual = layer_.residual ? *layer_.residual : layer_.out;
-    const Run addend = run_at(residual, n, 0, top, left);
-    const int64_t to_row = layer_.out.stride_h, addend_row = residual.stride_h;
-    for (int64_t done = 0, y = 0, x = 0; done < rows * columns; done += kBlockPixels) {
-      prefetch(next, y, x);
-      Block block;
-      block.n = n;
-      const auto point_at = [&](int p, int64_t row, int64_t column) LOWLIGHT_LAMBDA {
-        block.inputs[p] = corner + row * row_step + column * pixel_step;
-        block.outputs[p] = to.data + row * to_row + column * to.pixel;
-        block.addends[p] = addend.data + row * addend_row + column * addend.pixel;
-      };
-      if (x + kBlockPixels < columns) {
-#pragma GCC unroll 12
-        for (int p = 0; p < kBlockPixels; ++p) point_at(p, y, x + p);
-        x += kBlockPixels;
-      } else {
-        for (int p = 0; p < kBlockPixels; ++p) {
-          point_at(p, y, x);
-          if (done + p + 1 < rows * columns && ++x == columns) x = 0, ++y;  // a short block repeats its last pixel
-        }
-      }
-      for_vector_pairs(0, layer_.vectors, [&](auto vectors, int64_t vector) { multiply<vectors>(block, vector); });
+    int64_t pitch = pitch_, pixel = layer_.inputs;
+    if (has_runs && inside)
+      corner = run_at(map, n, 0, first_row, first_column).data, pitch = map.stride_h, pixel = map.stride_w;
+    else
+      copy_patch(n, first_row, first_column, height, width, scratch);
+    for (int64_t y = 0; y < rows; ++y) {
+      // The same row of the next patch is asked for, so that it arrives during the arithmetic.
+      const float* ahead = run_at(map, next.n, 0, (next.top + y) * stride_, next.left * stride_).data;
+      const Row row{{n, top + y, left}, columns, corner + y * stride_ * pitch,
+                    stride_ * pixel,    pitch,   map.stride_c == 1 ? ahead : nullptr};
+      for_vector_pairs(0, layer_.vectors, [&](auto vectors, int64_t vector) {
+        const bool is_common =
+            !layer_.residual && layer_.lanes == kLanes && layer_.activation.kind <= Activation::kLeakyRelu;
+        is_common ? multiply<vectors, true>(row, vector) : multiply<vectors, false>(row, vector);
+      });
     }
   }
 
@@ -70,27 +59,20 @@ class GemmConv {
     int64_t n, top, left;
   };
 
-  struct Block {
-    const float *inputs[kBlockPixels], *addends[kBlockPixels];
-    float* outputs[kBlockPixels];
-    int64_t n;
+  struct Row {
+    Corner at;
+    int64_t columns;
+    const float* inputs;
+    int64_t step, pitch;  // from one pixel's inputs to the next one's, and between the rows under the filter
+    const float* ahead;
   };
 
-  static int64_t evenly(int64_t length, int64_t most) {
-    return divide_up(length, divide_up(length, std::max<int64_t>(most, kBlockPixels)));
+  static int64_t evenly(int64_t length, int64_t most, int64_t multiple = 1) {
+    return std::min(length, round_up(divide_up(length, divide_up(length, std::max<int64_t>(most, 1))), multiple));
   }
 
   Corner corner_of(int64_t patch) const {
     return {patch / across_ / down_, patch / across_ % down_ * rows_, patch % across_ * columns_};
-  }
-
-  // Asks for the input of the same block in the next patch, so that it arrives during the arithmetic.
-  LOWLIGHT_INLINE void prefetch(const Corner& next, int64_t y, int64_t x) const {
-    for (const View& part : parts_)
-      for (int64_t row = 0; row < stride_ && part.stride_c == 1; ++row) {
-        const float* pixels = run_at(part, next.n, 0, (next.top + y) * stride_ + row, (next.left + x) * stride_).data;
-        for (int64_t i = 0; i < kBlockPixels * stride_ * part.stride_w; i += 16) __builtin_prefetch(pixels + i, 0, 2);
-      }
   }
 
   // The pixels of the input that so many of the output read.
@@ -114,49 +96,53 @@ class GemmConv {
     }
   }
 
-  template <int Vectors>
-  LOWLIGHT_NOINLINE void multiply(const Block& block, int64_t vector) const {
-    Vec sums[kBlockPixels * Vectors];
-#pragma GCC unroll 24
-    for (int k = 0; k < kBlockPixels * Vectors; ++k) sums[k] = load(layer_.bias(vector + k % Vectors));
-    const float* filter = layer_.filter(vector);
-    const int64_t length = layer_.width * layer_.inputs, second = layer_.filter_floats;
-    for (int64_t start = 0; start < layer_.height * pitch_; start += pitch_)
-      for (int64_t i = start; i < start + length; ++i, filter += kLanes) {
-#pragma GCC unroll 24
-        for (int k = 0; k < kBlockPixels * Vectors; ++k)
-          sums[k] += block.inputs[k / Vectors][i] * load(filter + k % Vectors * second);
-      }
-    const int kind = layer_.activation.kind;
-    if (layer_.residual || layer_.lanes < kLanes || kind > Activation::kLeakyRelu) {
-      Vec copy[kBlockPixels * Vectors];  // so that `sums` need not be in memory otherwise
-#pragma GCC unroll 24
-      for (int k = 0; k < kBlockPixels * Vectors; ++k) copy[k] = sums[k];
-      return finish_any<Vectors>(block, vector, copy);
-    }
-    if (kind == Activation::kRelu) Activation{Activation::kRelu}.apply(sums);
-    if (kind == Activation::kLeakyRelu) Activation{Activation::kLeakyRelu, layer_.activation.slope}.apply(sums);
-    put<Vectors>(block, vector, sums, kLanes, false);
-  }
-
-  template <int Vectors>
-  LOWLIGHT_NOINLINE void finish_any(const Block& block, int64_t vector, Vec (&sums)[kBlockPixels * Vectors]) const {
-    layer_.activation.apply(sums);
-    put<Vectors>(block, vector, sums, layer_.lanes, layer_.residual.has_value());
-  }
-
-  template <int Vectors>
-  LOWLIGHT_INLINE void put(const Block& block, int64_t vector, const Vec* sums, int lanes, bool adds) const {
+  // `IsCommon`: there is no residual, the vectors are whole, and the activation needs no registers to speak of.
+  template <int Vectors, bool IsCommon>
+  LOWLIGHT_NOINLINE void multiply(const Row& row, int64_t vector) const {
+    const auto [n, y, left] = row.at;
+    const Run out = run_at(layer_.out, n, 0, y, left);
+    const Run addend = !IsCommon && layer_.residual ? run_at(*layer_.residual, n, 0, y, left) : Run{};
     const int64_t channels[2] = {layer_.channel(vector), layer_.channel(vector + 1)};
-    const Vec factors[2] = {layer_.factor(block.n, vector), layer_.factor(block.n, vector + Vectors - 1)};
+    const int64_t length = layer_.width * layer_.inputs, second = layer_.filter_floats, height = layer_.height;
+    const int64_t pitch = row.pitch, columns = row.columns, lanes = IsCommon ? kLanes : layer_.lanes;
+    const float *const filters = layer_.filter(vector), *const biases = layer_.bias(vector);
+    const float* const factors = layer_.factors(n, vector);
+    const Activation activation = layer_.activation;
+    const int64_t ahead_rows = row.ahead && vector == 0 ? stride_ : 0, ahead_pitch = parts_[0].stride_h;
+    const int64_t ahead_step = stride_ * parts_[0].stride_w;
+    int64_t inputs[kBlockPixels], places[kBlockPixels];  // a row shorter than a block repeats its last pixel
+    for (int p = 0; p < kBlockPixels; ++p)
+      places[p] = std::min<int64_t>(p, columns - 1), inputs[p] = places[p] * row.step;
+
+    for (int64_t first = 0; first < columns; first += kBlockPixels) {
+      const int64_t x = std::max<int64_t>(std::min(first, columns - kBlockPixels), 0);  // the last block overlaps
+      for (int64_t r = 0; r < ahead_rows; ++r)
+        for (int64_t i = x * ahead_step; i < (x + kBlockPixels) * ahead_step; i += 16)
+          __builtin_prefetch(row.ahead + r * ahead_pitch + i, 0, 2);
+      Vec sums[kBlockPixels * Vectors];
+#pragma GCC unroll 24
+      for (int k = 0; k < kBlockPixels * Vectors; ++k) sums[k] = load(biases + k % Vectors * kLanes);
+      const float *filter = filters, *line = row.inputs + x * row.step;
+      for (int64_t r = 0; r < height; ++r, line += pitch)
+        for (const float* value = line; value < line + length; ++value, filter += kLanes) {
+#pragma GCC unroll 24
+          for (int k = 0; k < kBlockPixels * Vectors; ++k)
+            sums[k] += value[inputs[k / Vectors]] * load(filter + k % Vectors * second);
+        }
+      if (!IsCommon) activation.apply(sums);
+      if (IsCommon && activation.kind == Activation::kRelu) Activation{Activation::kRelu}.apply(sums);
+      if (IsCommon && activation.kind == Activation::kLeakyRelu)
+        Activation{Activation::kLeakyRelu, activation.slope}.apply(sums);
 #pragma GCC unroll 12
-    for (int p = 0; p < kBlockPixels; ++p) {
-      float* const to = block.outputs[p];
-      __builtin_prefetch(to + channels[0] + kAhead, 1);
+      for (int p = 0; p < kBlockPixels; ++p) {
+        float* const to = out.data + (x + places[p]) * out.pixel;
+        __builtin_prefetch(to + channels[0] + kAhead, 1);
 #pragma GCC unroll 2
-      for (int v = 0; v < Vectors; ++v) {
-        const Vec value = sums[p * Vectors + v] * factors[v];
-        store_part(to + channels[v], adds ? value + load_part(block.addends[p] + channels[v], lanes) : value, lanes);
+        for (int v = 0; v < Vectors; ++v) {
+          Vec value = sums[p * Vectors + v] * load(factors + v * kLanes);
+          if (addend.data) value += load_part(addend.data + (x + places[p]) * addend.pixel + channels[v], lanes);
+          store_part(to + channels[v], value, lanes);
+        }
       }
     }
   }

@@ -247,7 +247,7 @@ class Convolution {
     const bool whole = rows == kOutputs && columns == kOutputs && layer_.lanes == kLanes;
     const auto finish = whole && layer_.residual ? finisher<true>() : finisher<false>();
     for (int64_t vector = 0; vector < layer_.vectors; ++vector, products += kVectorFloats) {
-      const Vec factor = layer_.factor(at.n, vector);
+      const Vec factor = load(layer_.factors(at.n, vector));
       if (whole) {
         const int64_t channel = layer_.channel(vector);
         finish(products, layer_.bias(vector), layer_.activation, factor, {residual, at, channel}, {out, at, channel});
@@ -279,7 +279,7 @@ class Convolution {
               }
           }
           layer_.activation.apply(sum);
-          layer_.put(at.n, y, x, vector, sum[0] * layer_.factor(at.n, vector));
+          layer_.put(at.n, y, x, vector, sum[0] * load(layer_.factors(at.n, vector)));
         }
   }
 
