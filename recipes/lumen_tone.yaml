@@ -41,27 +41,28 @@ nodes:
 
 # Exposure is a judgement about the whole photo, so it is learnt on nearly whole photos, as small as the view.
 train:
-  steps: 6000
+  steps: 14000
   batch: 32
   patch: 48
-  losses: {l1: 1.0, saturation: 0.3}
+  losses: {l1: 1.0, ssim: 0.3, saturation: 0.6}
   optimizer: {lr: 2e-3, betas: [0.9, 0.99], weight_decay: 0.02}
   schedule: {warmup: 0.03}
   augment:
     resize: 56
     wide: 1.0
     exposure: 0.2
-    overlays: {black: 0.08, captions: 0.05}
+    overlays: {black: 0.1, captions: 0.08}
     synthetic:
       share: 0.65
       stops: [1.3, 7.5]
       level: 0.49
       unchanged: 0.18
-      flat: 0.25
+      flat: 0.3
+      pedestal: 0.25
       uneven: 0.2
       spotlit: 0.15
       colour: 0.2
-      grey: 0.06
+      grey: 0.08
       noise: 0.15
       jpeg: 0.0
   clip: 0.5

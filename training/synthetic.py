@@ -20,13 +20,18 @@ from .random_parameters import RandomParameters
 MOST_LAMPS = 6
 
 
+def _power(x: Tensor, exponent: Tensor | float) -> Tensor:
+    """For positive `x`. On a CPU it is several times as fast as `pow`."""
+    return x.log().mul_(exponent).exp_()
+
+
 def to_linear(srgb: Tensor) -> Tensor:
-    return torch.where(srgb <= 0.04045, srgb / 12.92, ((srgb.clamp(min=0) + 0.055) / 1.055) ** 2.4)
+    return torch.where(srgb <= 0.04045, srgb / 12.92, _power((srgb.clamp(min=0) + 0.055) / 1.055, 2.4))
 
 
 def to_srgb(linear: Tensor) -> Tensor:
     linear = linear.clamp(0, 1)
-    return torch.where(linear <= 0.0031308, linear * 12.92, 1.055 * linear ** (1 / 2.4) - 0.055)
+    return torch.where(linear <= 0.0031308, linear * 12.92, 1.055 * _power(linear.clamp(min=1e-3), 1 / 2.4) - 0.055)
 
 
 class LowLightDegradation(nn.Module):
@@ -52,7 +57,8 @@ class LowLightDegradation(nn.Module):
         if config.spotlit:
             spotlit = changed * (1 - night) * (1 - flat) * draw.bernoulli(config.spotlit)
             reference, stops = _spotlit(reference, stops, draw, spotlit)
-        exposure = 2 ** (-stops * _unevenness(reference, draw, draw.bernoulli(config.uneven) * (1 - flat), night))
+        stops = stops * _unevenness(reference, draw, draw.bernoulli(config.uneven) * (1 - flat), night)
+        exposure = torch.exp(-math.log(2) * stops)
         cast = torch.exp(draw.bernoulli(config.colour) * draw.uniform(-0.15, 0.15, 3))
         light = to_linear(_flattened(reference, draw, flat)) * exposure * cast
 
@@ -114,7 +120,7 @@ def _unevenness(photos: Tensor, draw: RandomParameters, uneven: Tensor, night: T
     patches = (1 + uneven * draw.uniform(0, 0.2) * draw.smooth_map(3)).clamp(min=0)
     bright = ((luma(photos) - draw.uniform(0.55, 0.85)) / 0.3).clamp(0, 1)
     bright = bright * MEASURED.spread(MEASURED.overview(bright, 24), photos).sqrt()
-    bright = torch.lerp(bright, luma(photos) ** 4, draw.bernoulli(0.5))
+    bright = torch.lerp(bright, luma(photos).square().square(), draw.bernoulli(0.5))
     return patches * (1 - torch.maximum(uneven, night) * draw.bernoulli(0.7) * draw.uniform(0.6, 1) * bright)
 
 
@@ -124,10 +130,11 @@ def lamp_light(draw: RandomParameters, night: Tensor) -> Tensor:
     down = torch.linspace(0, 1, height, device=night.device)[:, None] - draw.uniform(0, 1, MOST_LAMPS)
     across = torch.linspace(0, 1, width, device=night.device) - draw.uniform(0, 1, MOST_LAMPS)
     distance = (down**2 + across**2) / draw.log_uniform(0.005, 0.06, MOST_LAMPS) ** 2
-    glow = draw.log_uniform(0.01, 0.6) * (1 + distance / 2) ** -draw.uniform(1.5, 2.5)
+    glow = draw.log_uniform(0.01, 0.6) * _power(1 + distance / 2, -draw.uniform(1.5, 2.5))
     lit = night * draw.bernoulli(0.6, MOST_LAMPS) * draw.log_uniform(0.5, 4, MOST_LAMPS)
     warmth = draw.uniform(-0.2, 0.7) * torch.arange(3, device=night.device)[:, None, None]
-    return (lit * (torch.exp(-(distance**2)) + glow)).sum(1, keepdim=True) * torch.exp(-warmth)
+    core = torch.exp(-(distance.clamp(max=6) ** 2))  # an exponential that underflows is slow
+    return (lit * (core + glow)).sum(1, keepdim=True) * torch.exp(-warmth)
 
 
 def with_lamps(reference: Tensor, lamps: Tensor) -> Tensor:
@@ -138,7 +145,9 @@ def with_lamps(reference: Tensor, lamps: Tensor) -> Tensor:
 def _noise(light: Tensor, draw: RandomParameters, darkest: Tensor) -> Tensor:
     """Shot and read noise, which demosaicing shares between neighbours and between colours."""
     grain = torch.randn_like(light)
-    blurred = F.avg_pool2d(F.pad(grain, (0, 1, 0, 1), mode="replicate"), 2, 1) * 2
+    padded = F.pad(grain, (0, 1, 0, 1), mode="replicate")
+    rows = padded[:, :, 1:] + padded[:, :, :-1]
+    blurred = (rows[..., 1:] + rows[..., :-1]) / 2
     grain = torch.lerp(grain, blurred, draw.bernoulli(0.5) * draw.uniform(0, 1))
     grain = torch.lerp(grain, grain.mean(1, keepdim=True) * math.sqrt(3), draw.bernoulli(0.5) * draw.uniform(0, 1))
     shot = draw.log_uniform(1e-5, 2e-3) * (1 - 0.7 * darkest)
