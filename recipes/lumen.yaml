@@ -26,36 +26,40 @@ nodes:
   join2: {block: skip, from: [half, decode4]}
   decode2: {block: filter}
   detail: {block: conv, channels: 12, kernel: 1, init_scale: 0.1, init_bias: 0.0}
+  # How far each pixel moves to the mean of its 2x2 cell. Noise goes this way without passing through the network.
+  gate: {block: conv, from: decode2, channels: 3, kernel: 1, init_scale: 0.3, init_bias: 0.5}
   # Given a say in lit areas, the denoiser learns to brighten them, and flattens their detail.
-  output: {block: retouch, from: [toned, detail, input], factor: 2, falloff: 6}
+  output: {block: retouch, from: [toned, detail, input, gate], factor: 2, falloff: 6}
 
 train:
-  losses: {ssim: 0.5}
+  losses: {ssim: 1.0}
+  optimizer: {lr: 5e-4}
   augment:
     resize: null
-    wide: 0.5
-    whole: 0.8
-    synthetic: {noise: 1.0, jpeg: 0.6}
+    wide: 0.0
+    synthetic: {share: 0.5, noise: 1.0, jpeg: 0.6}
   stages:
-    # As lumen_tone trains. The denoiser is left out, since averaging has taken the noise away.
-    - steps: 4000
-      batch: 32
-      patch: 48
-      losses: {l1: {node: toned}, saturation: {node: toned}, ssim: null}
-      optimizer: {lr: 1.5e-3}
-      augment: {resize: 56, wide: 1.0, whole: 0.0, synthetic: {noise: 0.15, jpeg: 0.0}}
-    # Left free, the tone network would hand part of its job to the denoiser.
-    - {steps: 2000, batch: 12, patch: [96, 144], freeze: [toned], optimizer: {lr: 1.5e-3}, save_every: 1000}
-    - steps: 2500
-      batch: 16
-      patch: [80, 120]
-      optimizer: {lr: 7e-4}
-      augment: &varied {overlays: {black: 0.12}, synthetic: {flat: 0.32, pedestal: 0.2, unchanged: 0.2, grey: 0.1}}
-      save_every: 1250
-    - {steps: 1200, batch: 6, patch: [200, 300], optimizer: {lr: 3e-4}, augment: *varied, save_every: 600}
-    - steps: 900
+    # Exposure and tone, as lumen_tone trains. The denoiser is left out, since averaging has taken the noise away.
+    - steps: 14000
+      losses: {l1: {node: toned}, ssim: {node: toned, weight: 0.3}, saturation: {node: toned, weight: 0.6}}
+      optimizer: {lr: 2e-3}
+      augment: {resize: 56, wide: 1.0, synthetic: {share: 0.65, noise: 0.15, jpeg: 0.0}}
+    # The denoiser, on crops too small to judge exposure by. Left free, the tone network would hand it part of its job.
+    - steps: 18000
       batch: 6
-      patch: [200, 300]
+      patch: [80, 120]
       freeze: [toned]
-      optimizer: {lr: 7e-4}
-      augment: {wide: 0.2, overlays: {black: 0.12}, synthetic: {flat: 0.32, pedestal: 0.2, unchanged: 0.2, grey: 0.1}}
+      losses: {l1: 0.2, ssim: null, saturation: null, gt_mean: {of: {l1: 0.8, ssim: 1.0, saturation: 0.6}}}
+      optimizer: {lr: 3e-3}
+    # Both, on every few pixels of whole photos.
+    - steps: 7000
+      batch: 12
+      patch: [80, 120]
+      augment: {wide: 0.5, whole: 0.9, synthetic: {share: 0.6}}
+    # The denoiser, on crops large enough to be exposed as photos are.
+    - steps: 8000
+      batch: 4
+      patch: [192, 288]
+      freeze: [toned]
+      losses: {l1: 0.3, ssim: 0.3, saturation: null, gt_mean: {of: {l1: 0.7, ssim: 0.7, saturation: 0.6}}}
+      optimizer: {lr: 1e-3}

@@ -1,0 +1,38 @@
+"""Losses that ignore the overall brightness."""
+
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from ..blocks.levels import FLOOR
+from ..common.errors import LowlightError
+from .base import LOSSES, Loss, register_loss
+
+
+@register_loss("gt_mean")
+class GTMean(Loss):
+    """The weighted sum of the losses in `of`, once each image is scaled to its reference's mean.
+
+    How bright a reference is cannot be told from a small crop, and is partly its photographer's choice. That error would
+    drown the one in noise and colour (Liao et al., 2025). Use it beside a plain loss, which sets the brightness.
+    """
+
+    def __init__(self, of: dict[str, PositiveFloat] | None = None) -> None:
+        super().__init__()
+        self.weights = of or {"l1": 1.0}
+        self.losses = nn.ModuleDict({name: _plain_loss(name) for name in self.weights})
+
+    def forward(self, image: Tensor, target: Tensor) -> Tensor:
+        ours, theirs = (x.mean((1, 2, 3), keepdim=True).clamp(min=0) + FLOOR for x in (image, target))
+        scaled = image * (theirs / ours)
+        first, *others = (self.weights[name] * loss(scaled, target) for name, loss in self.losses.items())
+        return sum(others, first)
+
+
+def _plain_loss(name: str) -> Loss:
+    kind = LOSSES.find(name)
+    if kind.against != "reference":
+        raise LowlightError(f"{name} does not compare with the reference, so it cannot be in `of`")
+    try:
+        return kind()
+    except TypeError as error:
+        raise LowlightError(f"{name} needs options, so it cannot be in `of`") from error
