@@ -17,10 +17,17 @@ nodes:
   output: {falloff: 1}
 
 train:
-  stages: null
-  steps: 10000
-  batch: 2
-  patch: [360, 544]
-  losses: {ssim: 1.0, saturation: null}
-  optimizer: {lr: 2e-3}
-  augment: {wide: 0.0, whole: 0.0, exposure: 0.1, synthetic: null, overlays: null}
+  losses: {l1: 0.3, ssim: 0.3, saturation: null, gt_mean: {of: {l1: 1.0, ssim: 0.7}}}
+  optimizer: {lr: 1e-3}
+  augment: {exposure: 0.1, synthetic: null, overlays: {black: 0.02, white: 0.03, lamps: 0.03, captions: 0.0}}
+  stages:
+    # Exposure and tone, on small copies of whole photos.
+    - steps: 4000
+      batch: 16
+      losses: {l1: {node: toned}, ssim: null, gt_mean: {node: toned, of: {l1: 1.0, ssim: 0.3}}}
+      optimizer: {lr: 2e-3}
+      augment: {resize: 56, wide: 1.0}
+    # The denoiser, on crops too small to judge exposure by.
+    - {steps: 16000, batch: 6, patch: [64, 96], freeze: [toned], losses: {l1: 0.1, ssim: null}, optimizer: {lr: 3e-3}}
+    # Both, on most of each photo.
+    - {steps: 5000, batch: 2, patch: [288, 432], save_every: 1000}
