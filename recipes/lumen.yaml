@@ -25,11 +25,11 @@ nodes:
   decode4: {block: filter}
   join2: {block: skip, from: [half, decode4]}
   decode2: {block: filter}
-  detail: {block: conv, channels: 12, kernel: 1, init_scale: 0.1, init_bias: 0.0}
-  # How far each pixel moves to the mean of its 2x2 cell. Noise goes this way without passing through the network.
-  gate: {block: conv, from: decode2, channels: 3, kernel: 1, init_scale: 0.3, init_bias: 0.5}
+  # Twelve channels correct the pixels of a 2x2 cell. Three move them towards the cell's mean, which removes the finest
+  # noise without the network having to carry it.
+  detail: {block: conv, channels: 15, kernel: 1, init_scale: 0.1, init_bias: 0.0}
   # Given a say in lit areas, the denoiser learns to brighten them, and flattens their detail.
-  output: {block: retouch, from: [toned, detail, input, gate], factor: 2, falloff: 6}
+  output: {block: retouch, from: [toned, detail, input], factor: 2, falloff: 6}
 
 train:
   losses: {ssim: 1.0}
@@ -55,7 +55,7 @@ train:
     - steps: 7000
       batch: 12
       patch: [80, 120]
-      augment: {wide: 0.5, whole: 0.9, synthetic: {share: 0.6}}
+      augment: {wide: 0.5, whole: 0.9, synthetic: {share: 0.6, pedestal: 0.35}}
     # The denoiser, on crops large enough to be exposed as photos are.
     - steps: 8000
       batch: 4

@@ -9,6 +9,8 @@ from lowlight.cli.app import main
 # Triton reads this when it is first imported, which collecting any test may cause.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+# Both runtimes report their use to their makers unless told not to.
+os.environ |= {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 @pytest.fixture

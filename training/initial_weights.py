@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..blocks.folding import copy_of, fold
 from ..common.errors import LowlightError
@@ -28,10 +28,14 @@ def from_recipe(recipe: Recipe, start: Path | None) -> tuple[Network, list[str]]
     if not stored & wanted:
         raise LowlightError(f"{start} has weights for none of this recipe's nodes")
     kept = {name: tensor for name, tensor in tensors.items() if _node_attribute(name) in wanted}
+    widened = {name for name, tensor in kept.items() if name in own and _has_fewer_outputs(tensor, own[name])}
+    kept |= {name: torch.cat([kept[name], own[name][len(kept[name]) :]]) for name in widened}
     load_weights(model, {name: tensor for name, tensor in own.items() if _node_attribute(name) not in stored} | kept)
     notes = []
     if fresh := wanted - stored:
         notes.append(f"{start} lacks these nodes, which start fresh: {_node_names(fresh)}")
+    if wider := set(map(_node_attribute, widened)):
+        notes.append(f"{start} has fewer output channels in these nodes; the rest start fresh: {_node_names(wider)}")
     if unused := stored - wanted:
         notes.append(f"{start} has weights for these nodes, which this recipe has no use for: {_node_names(unused)}")
     return model, notes
@@ -51,6 +55,10 @@ def from_module(module: nn.Module, recipe: Recipe, start: Path | None, init_std:
         return PlainModel(copy)
     copy.recipe = recipe
     return copy
+
+
+def _has_fewer_outputs(stored: Tensor, own: Tensor) -> bool:
+    return stored.ndim == own.ndim > 0 and len(stored) < len(own) and stored.shape[1:] == own.shape[1:]
 
 
 def _node_attribute(tensor_name: str) -> str:
