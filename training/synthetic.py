@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..blocks.log_brightness import luma
 from ..blocks.statistics import MEASURED
 from ..blocks.tone import shoulder
+from ..kernels.exposure import luma
 from ..models.schema import Synthetic
 from .jpeg import Jpeg
 from .random_parameters import RandomParameters
