@@ -1,6 +1,5 @@
 from torch import Tensor
 
-from ..kernels.exposure import luma as luma
 from ..kernels.log_brightness.op import log_brightness
 from .base import Block
 from .checks import positive

@@ -4,7 +4,6 @@ from torch import Tensor
 
 from ..common.errors import LowlightError
 from ..kernels.tone.op import check_settings, tone
-from ..kernels.tone.reference import shoulder as shoulder
 from .base import Block
 from .registry import register_block
 

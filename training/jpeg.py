@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from ..blocks.log_brightness import luma
+from ..kernels.exposure import luma
 
 # ITU-T T.81, tables K.1 and K.2.
 _LUMA_STEPS = [

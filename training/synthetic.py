@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..blocks.statistics import MEASURED
-from ..blocks.tone import shoulder
 from ..kernels.exposure import luma
+from ..kernels.tone.reference import shoulder
 from ..models.schema import Synthetic
 from .jpeg import Jpeg
 from .random_parameters import RandomParameters
