@@ -1,4 +1,4 @@
-description: Exposure and tone from a small view of the whole photo, then a light denoiser; for any photo
+description: Exposure and tone from a thumbnail of the photo, then a light denoiser; for any photo
 extends: lumen_tone
 
 params:
@@ -56,10 +56,18 @@ train:
       batch: 12
       patch: [80, 120]
       augment: {wide: 0.5, whole: 0.9, synthetic: {share: 0.6, pedestal: 0.35}}
-    # The denoiser, on crops large enough to be exposed as photos are.
-    - steps: 8000
-      batch: 4
+    - steps: 5000
+      batch: 6
       patch: [192, 288]
+      optimizer: {lr: 4e-4}
+      augment: {wide: 0.3, whole: 0.7, synthetic: {pedestal: 0.35}}
+      save_every: 1000
+    # The denoiser, at full resolution, on crops large enough to be exposed as photos are.
+    - steps: 9000
+      batch: 3
+      patch: [288, 432]
       freeze: [toned]
-      losses: {l1: 0.3, ssim: 0.3, saturation: null, gt_mean: {of: {l1: 0.7, ssim: 0.7, saturation: 0.6}}}
-      optimizer: {lr: 1e-3}
+      losses: {l1: 0.5, ssim: 0.7, saturation: 0.3, gt_mean: {of: {l1: 0.5, ssim: 0.7, saturation: 0.3}}}
+      optimizer: {lr: 1.2e-3}
+      augment: {synthetic: {share: 0.34}}
+      save_every: 1000
