@@ -56,9 +56,11 @@ train:
       batch: 12
       patch: [80, 120]
       augment: {wide: 0.5, whole: 0.9, synthetic: {share: 0.6, pedestal: 0.35}}
+    # Many references keep deep shadows. Unless its brightness is held, the denoiser darkens what `toned` has lit.
     - steps: 5000
       batch: 6
       patch: [192, 288]
+      losses: {brightness: &held {target: toned, weight: 80}}
       optimizer: {lr: 4e-4}
       augment: {wide: 0.3, whole: 0.7, synthetic: {pedestal: 0.35}}
       save_every: 1000
@@ -67,7 +69,12 @@ train:
       batch: 3
       patch: [288, 432]
       freeze: [toned]
-      losses: {l1: 0.5, ssim: 0.7, saturation: 0.3, gt_mean: {of: {l1: 0.5, ssim: 0.7, saturation: 0.3}}}
+      losses:
+        l1: 0.5
+        ssim: 0.7
+        saturation: 0.3
+        gt_mean: {of: {l1: 0.5, ssim: 0.7, saturation: 0.3}}
+        brightness: *held
       optimizer: {lr: 1.2e-3}
       augment: {synthetic: {share: 0.34}}
       save_every: 1000
