@@ -3,8 +3,8 @@
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
-from ..blocks.levels import FLOOR
 from ..common.errors import LowlightError
+from ..kernels.exposure import FLOOR
 from .base import LOSSES, Loss, register_loss
 
 
