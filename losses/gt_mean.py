@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from ..common.errors import LowlightError
 from ..kernels.exposure import FLOOR
 from .base import LOSSES, Loss, register_loss
+from .fusion import Comparison, weighted_total
 
 
 @register_loss("gt_mean")
@@ -24,8 +25,8 @@ class GTMean(Loss):
     def forward(self, image: Tensor, target: Tensor) -> Tensor:
         ours, theirs = (x.mean((1, 2, 3), keepdim=True).clamp(min=0) + FLOOR for x in (image, target))
         scaled = image * (theirs / ours)
-        first, *others = (self.weights[name] * loss(scaled, target) for name, loss in self.losses.items())
-        return sum(others, first)
+        terms = [Comparison(name, loss, self.weights[name], scaled, target) for name, loss in self.losses.items()]
+        return weighted_total(terms)[0]
 
 
 def _plain_loss(name: str) -> Loss:
