@@ -79,11 +79,13 @@ def _compile(train_step: TrainStep, on_gpu: bool) -> None:
 
 
 def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
-    overrides = [f"train.precision={str(case.dtype).removeprefix('torch.')}"] if case.dtype else []
+    overrides = ["train.stages=null"]  # a stage may freeze part of the model
+    if case.dtype:
+        overrides.append(f"train.precision={str(case.dtype).removeprefix('torch.')}")
     if case.name == "msf_aca":  # the reference cannot skip steps, so nobody stops early
         overrides.append("params.threshold=null")
     recipe = find_recipe(case.name, overrides)
-    settings = recipe.train.stage_settings()[-1]
+    settings = recipe.train
     torch.manual_seed(0)
     objective = _objective(settings.losses, case.mode == "perceptual")
     train_step = TrainStep(build_network(recipe), objective, settings, case.device, Ranks())
