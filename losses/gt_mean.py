@@ -13,8 +13,8 @@ from .fusion import Comparison, weighted_total
 class GTMean(Loss):
     """The weighted sum of the losses in `of`, once each image is scaled to its reference's mean.
 
-    How bright a reference is cannot be told from a small crop, and is partly its photographer's choice. That error would
-    drown the one in noise and colour (Liao et al., 2025). Use it beside a plain loss, which sets the brightness.
+    How bright a reference is cannot be told from a small crop, and is partly its photographer's choice. That error
+    would drown those of noise and colour (Liao et al., 2025). Use it beside a plain loss, which sets the brightness.
     """
 
     def __init__(self, of: dict[str, PositiveFloat] | None = None) -> None:
