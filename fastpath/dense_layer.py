@@ -14,12 +14,13 @@ from .copying import concat, copy_add, to_format
 from .native import FUSED_ACTIVATIONS, NHWC, instruction_set
 from .nhwc_conv import gemm_conv, suits_winograd, winograd_conv
 
-# With AVX2 `gemm_conv` keeps up with oneDNN at any size. Elsewhere it takes what is over before oneDNN has started.
+# With AVX2 `gemm_conv` is close to oneDNN's rate, and needs no bands, copies or passes of their own for what it fuses.
+# Elsewhere it takes only what is over before oneDNN has started.
 MAX_GEMM_MULTIPLICATIONS = {"avx2": math.inf, "avx512": 4e6, "baseline": 1e6}
 
 
 class DenseLayer(NamedTuple):
-    """It holds the live weights and biases, each of which add up to one, and nothing computed from their values."""
+    """It holds the live weights and biases that are to be summed, and nothing computed from their values."""
 
     weights: Sequence[Tensor]
     biases: Sequence[Tensor]

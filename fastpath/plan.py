@@ -139,7 +139,8 @@ class Plan:
     def _schedule(self, size: Sequence[int]) -> tuple[Blocks, list[Step]]:
         """The steps to run on a photo of this size, and what to call for each."""
         if self._latest[0] != size:
-            functions, steps = dict(self._functions), []
+            functions = dict(self._functions)
+            steps: list[Step] = []
             for stage in self._stages:
                 if function := self._as_function(stage, size):
                     functions[stage.as_step.name] = function

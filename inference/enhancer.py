@@ -39,6 +39,7 @@ class Enhancer:
         device: by default a GPU if there is one.
         tile: the side of a tile, or 0 to run every image whole. By default it is chosen to bound memory.
         dtype: float32, or bfloat16 or float16 for the model's convolutions. Whole-image statistics stay float32.
+            On a CPU the zoo's own blocks stay on their float32 kernels.
     """
 
     def __init__(

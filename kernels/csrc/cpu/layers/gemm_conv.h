@@ -43,11 +43,15 @@ class GemmConv {
       const float* ahead = run_at(map, next.n, 0, (next.top + y) * stride_, next.left * stride_).data;
       const Row row{{n, top + y, left}, columns, corner + y * stride_ * pitch,
                     stride_ * pixel,    pitch,   map.stride_c == 1 ? ahead : nullptr};
-      for_vector_pairs(0, layer_.vectors, [&](auto vectors, int64_t vector) {
+      const auto run_vectors = [&](auto vectors, int64_t vector) {
         const bool is_common =
             !layer_.residual && layer_.lanes == kLanes && layer_.activation.kind <= Activation::kLeakyRelu;
         is_common ? multiply<vectors, true>(row, vector) : multiply<vectors, false>(row, vector);
-      });
+      };
+      // A lone vector has too few sums under way to hide their latency, so it joins the last pair.
+      const bool ends_in_three = layer_.vectors % 2 && layer_.vectors > 1;
+      for_vector_pairs(0, layer_.vectors - 3 * ends_in_three, run_vectors);
+      if (ends_in_three) run_vectors(std::integral_constant<int, 3>{}, layer_.vectors - 3);
     }
   }
 
@@ -99,10 +103,11 @@ class GemmConv {
   // `IsCommon`: there is no residual, the vectors are whole, and the activation needs no registers to speak of.
   template <int Vectors, bool IsCommon>
   LOWLIGHT_NOINLINE void multiply(const Row& row, int64_t vector) const {
+    constexpr int kPixels = Vectors == 3 ? kBlockPixels * 2 / 3 : kBlockPixels;
     const auto [n, y, left] = row.at;
     const Run out = run_at(layer_.out, n, 0, y, left);
     const Run addend = !IsCommon && layer_.residual ? run_at(*layer_.residual, n, 0, y, left) : Run{};
-    const int64_t channels[2] = {layer_.channel(vector), layer_.channel(vector + 1)};
+    const int64_t channels[3] = {layer_.channel(vector), layer_.channel(vector + 1), layer_.channel(vector + 2)};
     const int64_t length = layer_.width * layer_.inputs, second = layer_.filter_floats, height = layer_.height;
     const int64_t pitch = row.pitch, columns = row.columns, lanes = IsCommon ? kLanes : layer_.lanes;
     const float *const filters = layer_.filter(vector), *const biases = layer_.bias(vector);
@@ -110,23 +115,22 @@ class GemmConv {
     const Activation activation = layer_.activation;
     const int64_t ahead_rows = row.ahead && vector == 0 ? stride_ : 0, ahead_pitch = parts_[0].stride_h;
     const int64_t ahead_step = stride_ * parts_[0].stride_w;
-    int64_t inputs[kBlockPixels], places[kBlockPixels];  // a row shorter than a block repeats its last pixel
-    for (int p = 0; p < kBlockPixels; ++p)
-      places[p] = std::min<int64_t>(p, columns - 1), inputs[p] = places[p] * row.step;
+    int64_t inputs[kPixels], places[kPixels];  // a row shorter than a block repeats its last pixel
+    for (int p = 0; p < kPixels; ++p) places[p] = std::min<int64_t>(p, columns - 1), inputs[p] = places[p] * row.step;
 
-    for (int64_t first = 0; first < columns; first += kBlockPixels) {
-      const int64_t x = std::max<int64_t>(std::min(first, columns - kBlockPixels), 0);  // the last block overlaps
+    for (int64_t first = 0; first < columns; first += kPixels) {
+      const int64_t x = std::max<int64_t>(std::min(first, columns - kPixels), 0);  // the last block overlaps
       for (int64_t r = 0; r < ahead_rows; ++r)
-        for (int64_t i = x * ahead_step; i < (x + kBlockPixels) * ahead_step; i += 16)
+        for (int64_t i = x * ahead_step; i < (x + kPixels) * ahead_step; i += 16)
           __builtin_prefetch(row.ahead + r * ahead_pitch + i, 0, 2);
-      Vec sums[kBlockPixels * Vectors];
+      Vec sums[kPixels * Vectors];
 #pragma GCC unroll 24
-      for (int k = 0; k < kBlockPixels * Vectors; ++k) sums[k] = load(biases + k % Vectors * kLanes);
+      for (int k = 0; k < kPixels * Vectors; ++k) sums[k] = load(biases + k % Vectors * kLanes);
       const float *filter = filters, *line = row.inputs + x * row.step;
       for (int64_t r = 0; r < height; ++r, line += pitch)
         for (const float* value = line; value < line + length; ++value, filter += kLanes) {
 #pragma GCC unroll 24
-          for (int k = 0; k < kBlockPixels * Vectors; ++k)
+          for (int k = 0; k < kPixels * Vectors; ++k)
             sums[k] += value[inputs[k / Vectors]] * load(filter + k % Vectors * second);
         }
       if (!IsCommon) activation.apply(sums);
@@ -134,10 +138,10 @@ class GemmConv {
       if (IsCommon && activation.kind == Activation::kLeakyRelu)
         Activation{Activation::kLeakyRelu, activation.slope}.apply(sums);
 #pragma GCC unroll 12
-      for (int p = 0; p < kBlockPixels; ++p) {
+      for (int p = 0; p < kPixels; ++p) {
         float* const to = out.data + (x + places[p]) * out.pixel;
         __builtin_prefetch(to + channels[0] + kAhead, 1);
-#pragma GCC unroll 2
+#pragma GCC unroll 3
         for (int v = 0; v < Vectors; ++v) {
           Vec value = sums[p * Vectors + v] * load(factors + v * kLanes);
           if (addend.data) value += load_part(addend.data + (x + places[p]) * addend.pixel + channels[v], lanes);
