@@ -94,7 +94,7 @@ def _store_row(curve: tl.tensor, row: tl.tensor, values: tl.tensor, spec: tl.con
 def _row_gradient(sums: tl.tensor, tiles: tl.tensor, row: tl.tensor, spec: tl.constexpr) -> tl.tensor:
     """`sums` is (images, rows, tiles, lanes)."""
     first = (tl.program_id(0).to(tl.int64) * (STEPS + spec.steps) + row) * tiles
-    total = tl.zeros((_TILES, spec.lanes), tl.float32)
+    total = tl.zeros((_TILES, tl.constexpr(spec.lanes)), tl.float32)
     for start in range(0, tiles, _TILES):
         tile = start + tl.arange(0, _TILES)[:, None]
         total += tl.load(sums + (first + tile) * spec.lanes + tl.arange(0, spec.lanes), tile < tiles, 0.0)
