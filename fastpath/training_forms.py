@@ -15,6 +15,8 @@ def check_training_forms(block: nn.Module, inputs: Sequence[Tensor], outputs: Se
 
     A stand-in says that it has such a form by `has_training_form`, or by having `merge_convs`.
     """
+    if torch.is_inference_mode_enabled():  # autograd cannot be turned on, and what is built there cannot be trained
+        return
     for marker in ("has_training_form", "merge_convs"):
         fast = rewritten(block)
         if marked := [module for module in fast.modules() if hasattr(type(module), marker)]:

@@ -56,8 +56,8 @@ def test_smooth_blocks_with_tied_channels(build, launched):
 @pytest.mark.usefixtures("instruction_set", "three_threads")
 @settings(max_examples=12, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
-    shape=st.tuples(st.integers(2, 3), st.sampled_from([8, 13, 16, 35]), st.integers(8, 23), st.integers(9, 30)),
-    outputs=st.sampled_from([8, 16, 21, 48]),
+    shape=st.tuples(st.integers(2, 3), st.sampled_from([16, 19, 24, 35]), st.integers(8, 23), st.integers(9, 30)),
+    outputs=st.sampled_from([16, 21, 24, 48]),  # at least a vector of AVX-512
     activation=st.sampled_from(["none", "relu", "leaky_relu", "sigmoid", "tanh"]),
     frozen=st.booleans(),
 )
@@ -168,6 +168,15 @@ def test_a_block_whose_source_is_edited_trains_as_it_is_written(kind, method, ed
     with OpCounter():
         as_on_a_gpu = model(x)
     assert_all_close([model(x), as_on_a_gpu], [deepcopy(model).double()(x.double())] * 2)
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("msf_aca", "lg_iffb_local_branch"), ("eaanet", "channel_pool")])
+def test_a_model_built_in_inference_mode_keeps_its_fast_path(name, kernel, launched, caplog):
+    with torch.inference_mode():
+        model = create_model(name).eval()
+        launched.clear()
+        model(torch.rand(1, 3, 32, 32))
+    assert launched[kernel] and not caplog.records
 
 
 @pytest.mark.parametrize(("name", "most"), [("msf_aca", 230), ("eaanet", 850)])
