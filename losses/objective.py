@@ -119,6 +119,13 @@ def loss_types(terms: Terms) -> list[type[Loss]]:
     return [LOSSES[shared["loss"]] for shared, _ in _checked_terms(terms).values()]
 
 
+def nodes_read(terms: Terms, output: str) -> list[str]:
+    """The nodes that gradients can enter a model by, found without loading any weights."""
+    options = [shared for shared, _ in _checked_terms(terms).values()]
+    names = [name for term in options for name in (term.get("node") or output, term.get("target"), term.get("through"))]
+    return [name for name in names if name not in (None, INPUT)]
+
+
 def _comparison(term: _Term, image: Tensor, target: Tensor) -> Comparison:
     loss = term.loss
     if (term.node or term.target) and not loss.full_size_target:

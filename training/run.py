@@ -18,6 +18,7 @@ from ..models.schema import Synthetic
 from ..models.zoo import checkpoint_path, trained_weights
 from . import initial_weights
 from .dataset import Source, Splits, as_sources, load_splits
+from .idle_stages import drop_idle_stages
 from .plain_model import Model, PlainModel
 from .run_folder import RunFolder
 
@@ -66,6 +67,7 @@ class Run:
         # The recipe of a network whose blocks the user has swapped would build another model.
         self.has_recipe = not changed_part(source) if isinstance(source, Network) else not isinstance(source, nn.Module)
         self.recipe = self._resolve()
+        self.notes += drop_idle_stages(self.recipe, source if isinstance(source, nn.Module) else None)
 
         named = None if isinstance(source, nn.Module) else checkpoint_path(source)
         if start_from:

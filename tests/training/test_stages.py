@@ -9,6 +9,7 @@ from lowlight.media.photos import write_rgb
 from lowlight.models import Recipe, load_recipe
 from lowlight.training.batches import BatchLoader
 from lowlight.training.dataset import load_splits
+from lowlight.training.idle_stages import drop_idle_stages
 from lowlight.training.stages import plan_stages
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -109,6 +110,28 @@ def test_a_loss_on_an_early_node_leaves_the_later_ones(fit):
     first, last = load_file(run / "stage1.safetensors"), load_file(run / "last.safetensors")
     assert torch.equal(first["node_polish.weight"], last["node_polish.weight"])
     assert not torch.equal(first["node_head.weight"], last["node_head.weight"])
+
+
+def test_a_stage_whose_losses_reach_only_frozen_weights_is_left_out(fit, logged, stopped_at, assert_same_weights):
+    early, frozen = "{steps: 4, losses: {l1: {node: head}}, freeze: [head]}", "{steps: 3, freeze: [polish]}"
+    polish, stages = "nodes.polish={block: conv}", f"train.stages=[{early}, {{steps: 7, freeze: [head]}}, {frozen}]"
+    with stopped_at(6):
+        fit(polish, stages)
+    run = fit(polish, stages, resume=True)
+    assert logged(run)[-1]["step"] == 7
+    assert_same_weights(run, fit(polish, "train.stages=[{steps: 7, freeze: [head]}]", run="alone"))
+    with pytest.raises(LowlightError, match="no weights to train"):
+        fit(polish, f"train.stages=[{early}, {frozen}]", run="idle")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "kept"),
+    [("ablations/lumen/no_denoiser", [], [1, 3, 4]), ("lumen", ["train.freeze=[toned]"], [2, 3, 4, 5])],
+)
+def test_lumen_trains_either_of_its_halves(recipe, overrides, kept):
+    asked, lengths = load_recipe(recipe, overrides), [stage.steps for stage in settings(recipe)]
+    drop_idle_stages(asked, None)
+    assert [stage.config.steps for stage in plan_stages(asked.train)] == [lengths[number - 1] for number in kept]
 
 
 @pytest.fixture
