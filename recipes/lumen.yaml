@@ -78,3 +78,11 @@ train:
       optimizer: {lr: 1.2e-3}
       augment: {synthetic: {share: 0.34}}
       save_every: 1000
+    # Exposure once more, with more flat and foggy photos. The denoiser hardly moves.
+    - steps: 2500
+      batch: 9
+      patch: [112, 168]
+      optimizer: {lr: 1e-5, groups: [{match: [tones, "view_*", hidden, scene, settings], lr_scale: 30}]}
+      losses: {brightness: *held}
+      augment: {wide: 0.3, whole: 0.9, synthetic: {share: 0.67, flat: 0.42, pedestal: 0.5}}
+      save_every: 500
