@@ -30,16 +30,19 @@ def register(
     `allocate(*arguments)` makes the outputs. It is also the fake rule, and its annotations are the schema.
     `fill(outputs, *arguments)` computes them. Without `save` and `backward`, differentiating the op raises.
     `launches` is how many kernels it starts on a GPU, or a function of its arguments that says so.
+
+    Keep the order of a backward op's arguments: `torch.compile` caches calls to it on disk, across our releases.
     """
     LAUNCHES[name] = launches if callable(launches) else lambda *_: launches
 
-    def kernel(first: Tensor, *others: Any) -> Any:
-        outputs = allocate(first, *others)
+    def kernel(*arguments: Any) -> Any:
+        outputs = allocate(*arguments)
+        first = next(x for x in arguments if x is not None)
         if first.is_cuda and first.device.index != torch.cuda.current_device():
             with torch.cuda.device(first.device):
-                fill(outputs, first, *others)
+                fill(outputs, *arguments)
         else:
-            fill(outputs, first, *others)
+            fill(outputs, *arguments)
         return outputs
 
     def refuse(*_: Any) -> NoReturn:

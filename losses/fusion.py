@@ -1,6 +1,6 @@
 """Sums weighted losses. Those that one kernel can compute together are one op."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -26,17 +26,21 @@ def weighted_total(comparisons: list[Comparison]) -> tuple[Tensor, dict[str, Ten
     groups, others = _fusable_groups(comparisons)
     total, parts = None, {}
     for group in groups:
-        with torch.autocast(group[0].image.device.type, enabled=False):
+        with _without_autocast(group[0].image):
             subtotal, its_parts = _fused_sum(group)
         total = subtotal if total is None else total + subtotal
         parts.update(its_parts)
     for name, loss, weight, image, target in others:
-        with nullcontext() if loss.mixed_precision else torch.autocast(image.device.type, enabled=False):
+        with nullcontext() if loss.mixed_precision else _without_autocast(image):
             value = loss(image, target)
         total = weight * value if total is None else total.add(value, alpha=weight)
         parts[name] = value.detach()
     assert total is not None
     return total, {each.name: parts[each.name] for each in comparisons}
+
+
+def _without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
 def _fusable_groups(comparisons: list[Comparison]) -> tuple[list[list[Comparison]], list[Comparison]]:

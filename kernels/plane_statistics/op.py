@@ -34,10 +34,10 @@ def _fill_statistics(statistics: tuple[Tensor, ...], x: Tensor, request: str) ->
 
 
 def _new_gradient(
-    x: Tensor,
     grad_mean: Tensor | None,
     grad_var: Tensor | None,
     grad_max: Tensor | None,
+    x: Tensor,
     mean: Tensor,
     maximum: Tensor,
     ties: Tensor,
@@ -47,7 +47,7 @@ def _new_gradient(
 
 
 def _fill_gradient(grad_x: Tensor, *arguments: Any) -> None:
-    x, *grads, mean, maximum, ties, request = arguments
+    *grads, x, mean, maximum, ties, request = arguments
     implementation("plane_statistics", request, x).backward(*grads, x, mean, maximum, ties, grad_x)
 
 
@@ -61,7 +61,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _differentiate(ctx: Any, *grads: Tensor | None) -> tuple[Tensor, None]:
     x, mean, maximum, ties = ctx.saved_tensors
-    return _backward(x, *grads[:3], mean, maximum, ties, ctx.request), None
+    return _backward(*grads[:3], x, mean, maximum, ties, ctx.request), None
 
 
 _forward = register("plane_statistics", _new_statistics, _fill_statistics, _save, _differentiate, launches=2)

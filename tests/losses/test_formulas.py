@@ -66,3 +66,7 @@ def test_smoothness_reads_its_node():
     objective = Objective({"smoothness": {"node": "maps"}})
     assert objective.nodes == ("maps",)
     assert objective(OUTPUT, LOW, None, {"maps": ramp})[0].item() == pytest.approx(2 * 24 * 0.1**2)
+
+
+def test_brightness():
+    assert value("brightness", patch=8) == pytest.approx(((blocks(OUTPUT, 8) - blocks(HIGH, 8)) ** 2).mean())
