@@ -16,7 +16,7 @@ KERNELS = {
     "msf_aca": {"direct_conv_forward", "lg_iffb_local_branch", "concat_conv1x1", "bounded_curve", "copy_add"},
     "eaanet": {"direct_conv_forward", "channel_pool", "concat_conv1x1", "spread", "copy_add"},
     "lumen": {"guided_upsample", "global_pool", "pixel_unshuffle", "copy_add"},
-    "zero_dce": {"winograd_conv", "gemm_conv"},
+    "zero_dce": {"winograd_conv"},  # its first layer goes to oneDNN or not, by the instruction set
 }
 every_model = pytest.mark.parametrize("name", KERNELS)
 
