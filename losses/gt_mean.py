@@ -1,5 +1,7 @@
 """Losses that ignore the overall brightness."""
 
+from typing import Any
+
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 
@@ -20,7 +22,7 @@ class GTMean(Loss):
     def __init__(self, of: dict[str, PositiveFloat] | None = None) -> None:
         super().__init__()
         self.weights = of or {"l1": 1.0}
-        self.losses = nn.ModuleDict({name: _plain_loss(name) for name in self.weights})
+        self.losses: Any = nn.ModuleDict({name: _plain_loss(name) for name in self.weights})
 
     def forward(self, image: Tensor, target: Tensor) -> Tensor:
         ours, theirs = (x.mean((1, 2, 3), keepdim=True).clamp(min=0) + FLOOR for x in (image, target))
