@@ -86,3 +86,11 @@ train:
       losses: {brightness: *held}
       augment: {wide: 0.3, whole: 0.9, synthetic: {share: 0.67, flat: 0.42, pedestal: 0.5}}
       save_every: 500
+    # The denoiser once more, with its colour held too. It takes faint greens and magentas for noise.
+    - steps: 1400
+      batch: 4
+      patch: [160, 240]
+      freeze: [toned]
+      losses: {brightness: {target: toned, weight: 200, patch: 24, per_channel: true}}
+      optimizer: {lr: 4e-4}
+      save_every: 700

@@ -70,3 +70,5 @@ def test_smoothness_reads_its_node():
 
 def test_brightness():
     assert value("brightness", patch=8) == pytest.approx(((blocks(OUTPUT, 8) - blocks(HIGH, 8)) ** 2).mean())
+    colours = reduce(OUTPUT - HIGH, "n c (h 8) (w 8) -> n c h w", "mean")
+    assert value("brightness", patch=8, per_channel=True) == pytest.approx(colours.square().mean().item())
