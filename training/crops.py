@@ -38,7 +38,12 @@ class PhotoPool:
         self.pixels = torch.from_numpy(buffer.view(np.int16) if dtype == np.uint16 else buffer).to(device)
 
     def plan(self, chosen: np.ndarray, draws: np.ndarray, patch: tuple[int, int], augment: Augment) -> Tensor:
-        """(B, height + width) offsets: a patch's pixel (i, j) lies at offset i plus offset height + j."""
+        """(B, 1 or 2, height + width): each crop's offsets and, with `whole_overview`, those of its whole photo."""
+        parts = [augment, augment.model_copy(update={"whole": 1.0})] if augment.whole_overview else [augment]
+        return torch.from_numpy(np.stack([self._offsets(chosen, draws, patch, part) for part in parts], 1))
+
+    def _offsets(self, chosen: np.ndarray, draws: np.ndarray, patch: tuple[int, int], augment: Augment) -> np.ndarray:
+        """A patch's pixel (i, j) lies at offset i plus offset height + j."""
         wide, zoom, top, left, mirror, upend, turn = draws.T[:, :, None]
         height, width = self.sizes[chosen].T[:, :, None]
         turned = (turn < 0.5) & augment.rotate
@@ -50,11 +55,12 @@ class PhotoPool:
         rows = _line(patch[0], np.where(turned, width, height), zoom, top, (upend < 0.5) & augment.rotate)
         columns = _line(patch[1], np.where(turned, height, width), zoom, left, (mirror < 0.5) & augment.flip)
         rows = rows * np.where(turned, 1, width) + self.starts[chosen, None]
-        return torch.from_numpy(np.concatenate([rows, columns * np.where(turned, width, 1)], 1))
+        return np.concatenate([rows, columns * np.where(turned, width, 1)], 1)
 
     def gather(self, plan: Tensor, height: int) -> Tensor:
-        """(1 or 2, B, 3, height, width) floats in [0, 1], channels last."""
-        patches = self.pixels[:, plan[:, :height, None] + plan[:, None, height:]]
+        """(1 or 2, B, 3, height, width) floats in [0, 1], channels last. The parts of a plan lie side by side."""
+        rows, columns = plan[:, :, :height].mT[..., None], plan[:, None, :, height:]
+        patches = self.pixels[:, (rows + columns).flatten(2)]
         if patches.dtype == torch.int16:
             patches = patches.int() & 0xFFFF
         return rearrange(patches / self.white, "role b h w c -> role b c h w")

@@ -13,12 +13,13 @@ from ..common.registry import Registry
 from ..common.torch_internals import foreach_div_, silence_capturable_warning
 from ..models.schema.train import Optimizer
 from .options import given_options, refused_options
+from .soap import SOAP
 
 OPTIMIZERS = Registry[Callable[..., optim.Optimizer]]("optimizer")
 # These update in one kernel, which is told on the device whether to skip a step.
 _FUSED = (optim.AdamW, optim.Adam, optim.SGD)
 # These take their rate as a tensor and can be captured in a CUDA graph.
-_CAPTURABLE = (optim.Adadelta, optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop)
+_CAPTURABLE = (optim.Adadelta, optim.Adamax, optim.NAdam, optim.RAdam, optim.RMSprop, SOAP)
 _EAGER = (optim.Adafactor, optim.Adagrad, optim.ASGD, optim.Rprop)
 OPTIMIZERS.update({kind.__name__.lower(): kind for kind in (*_FUSED, *_CAPTURABLE, *_EAGER)})
 # How this process runs the optimiser. A saved state must not change that.
@@ -75,7 +76,10 @@ class GuardedOptimizer:
             for weight in (w for group in self.optimizer.param_groups if group["momentum"] for w in group["params"]):
                 self.optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
-    def set_rate(self, rate: float) -> None:
+    def prepare(self, step: int, rate: float) -> None:
+        """The host's part of a step."""
+        if isinstance(self.optimizer, SOAP):
+            self.optimizer.update_bases(step)
         for group, scale in zip(self.optimizer.param_groups, self._scales, strict=True):
             if self.capturable:
                 group["lr"].fill_(rate * scale)

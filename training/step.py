@@ -1,7 +1,7 @@
 """One training step: the loss and its gradients, the optimiser's update, and the moving average."""
 
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..blocks.folding import copy_of
+from ..blocks.statistics import statistics_from
 from ..common.errors import LowlightError
 from ..common.ranks import Ranks
 from ..common.torch_internals import foreach_add_, foreach_mul_, foreach_sub
@@ -20,6 +21,7 @@ from .compiling import compile_forward
 from .optimizers import GuardedOptimizer
 from .plain_model import Model, node_name
 from .schedules import LearningRate
+from .whole_overview import WholeOverview, check_overviews, crops_and_photos
 
 
 def precision(config: Train, device: torch.device) -> torch.dtype:
@@ -33,14 +35,21 @@ def precision(config: Train, device: torch.device) -> torch.dtype:
 class _ModelWithLoss(nn.Module):
     """DDP averages the gradients of what it wraps, and losses can have parameters too."""
 
-    def __init__(self, model: Model, objective: Objective, compiled: bool) -> None:
+    def __init__(self, model: Model, objective: Objective, config: Train) -> None:
         super().__init__()
-        self.model, self.objective = model, objective
-        if compiled:
+        self.model, self.objective, self.whole_overview = model, objective, config.augment.whole_overview
+        if self.whole_overview:
+            check_overviews(model)
+        if config.compile:
             vars(self)["forward"] = compile_forward(self)
 
     def forward(self, low: Tensor, high: Tensor | None) -> tuple[Tensor, dict[str, Tensor]]:
-        output, nodes = self.model.trace(low, self.objective.nodes)
+        statistics: AbstractContextManager[Any] = nullcontext()
+        if self.whole_overview:
+            (low, photos), high = crops_and_photos(low), None if high is None else crops_and_photos(high)[0]
+            statistics = statistics_from(WholeOverview(photos))
+        with statistics:
+            output, nodes = self.model.trace(low, self.objective.nodes)
         return self.objective(output, low, high, nodes, self.model)
 
 
@@ -64,7 +73,7 @@ class TrainStep:
         # A module of the user's may talk to other ranks by itself, as SyncBatchNorm does.
         self.capturable = self._guarded.capturable and (ranks.size == 1 or isinstance(model, Network))
 
-        self._forward: Any = _ModelWithLoss(model, objective, config.compile)
+        self._forward: Any = _ModelWithLoss(model, objective, config)
         # If there is one, it must be called between `backward` and `optimize`, outside any CUDA graph.
         self.average_gradients: GradientAverager | None = None
         if ranks.size > 1 and config.graph and self.capturable:
@@ -81,7 +90,7 @@ class TrainStep:
 
     def prepare(self, step: int) -> None:
         """`step` counts from the start of the stage."""
-        self._guarded.set_rate(self.learning_rate(step))
+        self._guarded.prepare(step, self.learning_rate(step))
         # Early on the average follows quickly, so that it soon forgets the initial weights.
         self._blend.fill_(1 - min(self.config.ema, (1 + step) / (10 + step)))
 

@@ -43,6 +43,7 @@ class Augment(Strict):
     rotate: bool = False
     wide: Share = 0.0
     whole: Share = 0.0
+    whole_overview: bool = False
     exposure: float = Field(default=0.0, ge=0)
     synthetic: Synthetic | None = None
     overlays: Overlays | None = None

@@ -58,6 +58,8 @@ def test_an_optimizer_is_pytorchs_resumes_and_survives_a_nan(make_step, name):
     model = deepcopy(ours.model)
     plain = OPTIMIZERS[name](model.parameters(), lr=1e-3, **options, **{"weight_decay": 0.0} if name == "adamw" else {})
     for _ in range(2):
+        if name == "soap":
+            plain.update_bases(0)
         plain.zero_grad()
         (model(LOW) - HIGH).square().mean().backward()
         plain.step()

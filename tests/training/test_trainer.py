@@ -303,7 +303,12 @@ def assert_capturable(work):
         work()  # as before a capture, an eager step makes the optimiser's state and the plan for the weights
         seen.clear()
         work()
-    assert {torch.ops.aten._fused_adamw_.tensor_lr, torch.ops.aten._fused_sgd_.tensor_lr} & seen
+    aten = torch.ops.aten
+    assert {
+        aten._fused_adamw_.tensor_lr,
+        aten._fused_sgd_.tensor_lr,
+        aten.baddbmm_.default,
+    } & seen  # the last is SOAP's
     assert torch.ops.aten.lift_fresh.default not in seen
     assert [op for op in seen if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}] == []
 
@@ -317,9 +322,11 @@ def test_a_step_does_nothing_that_a_cuda_graph_refuses(name):
     assert_capturable(lambda: train_step.update(*degrade(photos)))
 
 
-def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes):
+@pytest.mark.parametrize("optimizer", ["name: sgd, momentum: 0.9", "name: soap, weight_decay: 0.1"])
+def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes, optimizer):
     settings = [
-        "train.optimizer={name: sgd, momentum: 0.9, groups: [{match: stem, lr_scale: 2}]}",
+        f"train.optimizer={{{optimizer}, groups: [{{match: stem, lr_scale: 2}}]}}",
+        "train.augment.whole_overview=true",
         "train.losses={l1: {through: stem}, distillation: {teacher: lumen}}",
         "train.mixup={}",
         "train.augment.overlays={black: 0.5, white: 0.5, lamps: 0.5, captions: 0.5}",
