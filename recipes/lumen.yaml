@@ -94,3 +94,17 @@ train:
       losses: {brightness: {target: toned, weight: 200, patch: 24, per_channel: true}}
       optimizer: {lr: 4e-4}
       save_every: 700
+    # And with cleaner synthetic pairs. Most real photos have little noise, and it would smooth their texture.
+    - steps: 24000
+      batch: 4
+      patch: [160, 240]
+      freeze: [toned]
+      losses:
+        l1: 0.5
+        ssim: 0.8
+        saturation: 0.3
+        gt_mean: {of: {l1: 0.5, ssim: 0.8, saturation: 0.3}}
+        brightness: {target: toned, weight: 80, patch: 24, per_channel: true}
+      optimizer: {name: soap, lr: 1.5e-3, betas: [0.95, 0.99]}
+      augment: {synthetic: {noise: 0.33, jpeg: 0.3, flat: 0.36}}
+      save_every: 4000
