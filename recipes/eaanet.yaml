@@ -33,9 +33,8 @@ nodes:
   output: {block: conv, channels: 3, init_bias: 0.4}
 
 train:
-  steps: 12000
-  batch: 4
-  patch: [400, 600]
+  batch: 2
+  patch: [200, 300]
   losses:
     ssim: 1.0
     l1: 1.0
@@ -43,7 +42,24 @@ train:
   optimizer: {lr: 2e-3, betas: [0.9, 0.99]}
   schedule: {warmup: 0.03}
   augment:
-    wide: 0.5
+    wide: 0.3
     exposure: 0.1
-    overlays: {black: 0.06, white: 0.12, lamps: 0.12}
+    overlays: {black: 0.04, white: 0.08, lamps: 0.08}
   clip: 0.5
+  stages:
+    # Many small crops. Over half are strided, since a true crop is too small to judge exposure by.
+    - steps: 26000
+      progressive: [{steps: 16000, batch: 4, patch: [72, 108]}, {steps: 10000, batch: 3, patch: [128, 192]}]
+      losses: {l1: 0.6, perceptual: null, gt_mean: {of: {l1: 0.6, ssim: 0.3}}}
+      optimizer: &soap {name: soap, betas: [0.95, 0.99], weight_decay: 0.02}
+      schedule: {warmup: 0.01, final: 0.2}
+      augment: {whole: 0.3}
+      save_every: 2000
+    # By now it knows the exposure of many training photos by heart, so these crops vary more.
+    - steps: 4400
+      losses: {perceptual: null}
+      optimizer: {<<: *soap, lr: 7e-4}
+      schedule: {final: 0.2}
+      augment: &varied {rotate: true, exposure: 0.2}
+      mixup: {alpha: 0.6, chance: 0.6}
+    - {steps: 700, optimizer: {<<: *soap, lr: 2e-4}, augment: *varied, ema: 0.995}

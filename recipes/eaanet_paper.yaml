@@ -2,6 +2,7 @@ description: EAANet with the paper's losses, schedule and augmentation
 extends: eaanet
 
 train:
+  stages: null
   steps: 4220  # 150 epochs of 450 images
   batch: 16
   patch: 96

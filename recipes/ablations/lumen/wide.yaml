@@ -1,4 +1,4 @@
-description: lumen with the wider denoiser of lumen_lol
+description: lumen with a wider denoiser
 extends: lumen
 
 params: {fine: 32, coarse: 48}
