@@ -79,7 +79,8 @@ def _compile(train_step: TrainStep, on_gpu: bool) -> None:
 
 
 def _step(case: Case, contender: str, layout: torch.memory_format) -> Run:
-    overrides = ["train.stages=null"]  # a stage may freeze part of the model
+    # A stage may freeze part of the model, and with a whole overview half of each image is not trained on.
+    overrides = ["train.stages=null", "train.augment.whole_overview=false"]
     if case.dtype:
         overrides.append(f"train.precision={str(case.dtype).removeprefix('torch.')}")
     if case.name == "msf_aca":  # the reference cannot skip steps, so nobody stops early

@@ -74,4 +74,4 @@ train:
       patch: 352
       freeze: [toned]
       optimizer: {<<: *soap, lr: 2e-4}
-      schedule: {name: cosine_annealing_lr, warmup: 0.05, T_max: 8000, eta_min: 2e-6}
+      schedule: {warmup: 0.05, final: 0.1}
