@@ -38,7 +38,9 @@ _DECODER_ERRORS = (
 )
 # Decoders also fail on sound files that use what they lack. These words of theirs mean that the file is at fault.
 _DAMAGE = re.compile(
-    r"premature|truncat|corrupt|unexpected end|end of (file|stream)|not enough data|checksum|crc|read error|bad seek",
+    r"premature|truncat|corrupt|unexpected end|end of (file|stream)|not enough data|checksum|crc|read error|bad seek"
+    # All that is left of a failed decode when another thread has emptied the error text, which libvips shares.
+    r"|unable to write to memory\s*$",
     re.IGNORECASE,
 )
 

@@ -16,8 +16,8 @@ from .sources import TileGatherer, TileReplayer
 
 # The statistics have settled when correcting them moves the picture by less than this: 52 dB, or 0.6 of 255.
 TOLERANCE = 10 ** (-52 / 20)
-# A correction is itself off by about this share of what it changes.
-CORRECTION_ERROR = 1 / 8
+# A correction is itself off by up to about this share of what it changes.
+CORRECTION_ERROR = 1 / 3
 # The pixels in the sample of patches, as a share of the photo's and at the two extremes.
 SAMPLE_SHARE, LEAST_SAMPLE, LARGEST_SAMPLE = 1 / 6, 256 * 256, 3 << 19
 # Blended tiles lie on this grid too, because a module that declares nothing may still halve the image a few times.

@@ -194,7 +194,7 @@ def test_accumulating_equals_a_larger_batch(fit, assert_same_weights):
 
 
 RANK = """
-import signal, sys, torch, lowlight
+import os, signal, sys, torch, lowlight
 from safetensors.torch import save_file
 from lowlight.blocks.statistics import Recorder, statistics_from
 from lowlight.training import logs, trainer
@@ -241,7 +241,8 @@ try:
     trainer.train(recipe, data, f"{out}/stopped", device="cpu")
 except KeyboardInterrupt:
     pass
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+os._exit(0)  # Gloo's threads now and then abort an interpreter that is shutting down
 """
 
 
