@@ -289,7 +289,7 @@ def test_mixed_precision_resumes_exactly(fit, assert_same_weights, precision):
     assert_same_weights(fit("train.steps=10", resume=True), fit(*settings, "train.steps=10", run="whole"))
 
 
-def assert_capturable(work):
+def assert_capturable(work, update_op=torch.ops.aten._fused_adamw_.tensor_lr):
     """A CUDA graph refuses to read a value, a shape that depends on values, and a tensor made of the host's numbers."""
     seen = set()
 
@@ -304,12 +304,7 @@ def assert_capturable(work):
         work()  # as before a capture, an eager step makes the optimiser's state and the plan for the weights
         seen.clear()
         work()
-    aten = torch.ops.aten
-    assert {
-        aten._fused_adamw_.tensor_lr,
-        aten._fused_sgd_.tensor_lr,
-        aten.baddbmm_.default,
-    } & seen  # the last is SOAP's
+    assert update_op in seen
     assert torch.ops.aten.lift_fresh.default not in seen
     assert [op for op in seen if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*op.tags}] == []
 
@@ -323,8 +318,15 @@ def test_a_step_does_nothing_that_a_cuda_graph_refuses(name):
     assert_capturable(lambda: train_step.update(*degrade(photos)))
 
 
-@pytest.mark.parametrize("optimizer", ["name: sgd, momentum: 0.9", "name: soap, weight_decay: 0.1"])
-def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes, optimizer):
+@pytest.mark.parametrize(
+    ("optimizer", "update_op"),
+    [
+        ("name: sgd, momentum: 0.9", torch.ops.aten._fused_sgd_.tensor_lr),
+        ("name: soap, weight_decay: 0.1", torch.ops.aten.baddbmm_.default),
+    ],
+    ids=["sgd", "soap"],
+)
+def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes, optimizer, update_op):
     settings = [
         f"train.optimizer={{{optimizer}, groups: [{{match: stem, lr_scale: 2}}]}}",
         "train.augment.whole_overview=true",
@@ -336,7 +338,7 @@ def test_nor_does_a_step_with_groups_mixup_and_a_teacher(tiny_recipe, scenes, op
     train_step = TrainStep(build_network(recipe), Objective(recipe.train.losses), recipe.train, CPU, Ranks())
     batches = BatchLoader(load_splits(scenes, recipe.train), plan_stages(recipe.train)[0], Ranks(), CPU, 0)
     fetched = batches.fetch(0)
-    assert_capturable(lambda: train_step.update(*batches.assemble(fetched, 0)))
+    assert_capturable(lambda: train_step.update(*batches.assemble(fetched, 0)), update_op)
 
 
 def test_tuning_convolutions_leaves_the_callers_other_flags(monkeypatch):
