@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, optim
 from torch.optim.optimizer import ParamsT
 
+from ..common.torch_internals import foreach_add_, foreach_mul_
+
 # An eigendecomposition takes cubic time, so a longer axis is not rotated.
 LONGEST_AXIS = 1024
 
@@ -77,10 +79,15 @@ class SOAP(optim.Optimizer):
         # Just after a change of basis, a direction's second moment may be too small for its mean.
         change = mean.div_(square.sqrt_().add_(group["eps"])).clamp_(-1, 1)
         change = _rotate(change, [None if basis is None else basis.mT for basis in bases]) * group["lr"]
-        kept = 1 - group["lr"] * group["weight_decay"]
-        for weight, own in zip(weights, change.view(len(weights), *weights[0].shape), strict=True):
-            if weight.grad is not None:
-                (weight.mul_(kept) if group["weight_decay"] else weight).sub_(own)
+        changes = change.view(len(weights), *weights[0].shape)
+        if weights[0].ndim == 4 and not weights[0].is_contiguous():
+            # With other strides than the weights', `foreach` would launch a kernel for each.
+            changes = changes.flatten(0, 1).contiguous(memory_format=torch.channels_last).view_as(changes)
+        used = [index for index, weight in enumerate(weights) if weight.grad is not None]
+        updated = [weights[index] for index in used]
+        if group["weight_decay"]:
+            foreach_mul_(updated, 1 - group["lr"] * group["weight_decay"])
+        foreach_add_(updated, [changes[index] for index in used], alpha=-1)
 
 
 def _by_shape(weights: Iterable[Tensor]) -> Iterable[list[Tensor]]:

@@ -28,7 +28,8 @@ STEPS = ["train.augment.synthetic={share: 0.5}", "train.finish={share: 0.4, batc
 @needs_gpu
 @pytest.mark.parametrize(
     "setting",
-    ["seed=0", "optimizer={name: sgd, momentum: 0.9}", "optimizer.name=rmsprop", "optimizer.name=adagrad", "mixup={}"],
+    ["seed=0", "optimizer={name: sgd, momentum: 0.9}", "mixup={}"]
+    + [f"optimizer.name={name}" for name in ("rmsprop", "adagrad", "soap")],
 )
 def test_graph_replay_equals_eager_steps(tiny_recipe, scenes, tmp_path, logged, setting):
     overrides = [*STEPS, "train.precision=float32", f"train.{setting}"]
