@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import av
+import av.filter
 from av.video.reformatter import VideoReformatter
 
 from ..formats import MAX_PIXELS
@@ -23,12 +24,17 @@ class Picture(NamedTuple):
 
 def frame_rate(track: av.VideoStream) -> Fraction:
     if _is_bare(track) and 0 < (track.codec_context.framerate or 0) <= 240:  # a higher one is only a time base
-        return track.codec_context.framerate
-    return track.guessed_rate or track.average_rate or Fraction(25)
+        return _fraction(track.codec_context.framerate)
+    return _fraction(track.guessed_rate or track.average_rate or 25)
 
 
 def time_base(track: av.VideoStream) -> Fraction:
-    return track.time_base or Fraction(1, 90_000)
+    return _fraction(track.time_base or Fraction(1, 90_000))
+
+
+def _fraction(number: Any) -> Fraction:
+    """PyAV 19 has a rational type of its own."""
+    return Fraction(number.numerator, number.denominator)
 
 
 def _is_bare(track: av.VideoStream) -> bool:
@@ -79,12 +85,12 @@ class PictureDecoder:
         elif last and pts <= last.pts:
             pts = last.pts + self._millisecond
         if last is None:
-            aspect = track.sample_aspect_ratio
+            aspect: Any = track.sample_aspect_ratio
         elif (frame.width, frame.height) == (last.frame.width, last.frame.height):
             aspect = last.pixel_aspect
         else:
             aspect = track.codec_context.sample_aspect_ratio
-        return Picture(frame, pts, duration, aspect or Fraction(1))
+        return Picture(frame, pts, duration, _fraction(aspect or 1))
 
 
 class _Deinterlacer:

@@ -80,7 +80,7 @@ class PictureEncoder:
         if coding.codec == "libx265" and writer.format.name != "matroska":
             context.codec_tag = "hvc1"  # Apple's players want it
         if matrix := first.side_data.get(Type.DISPLAYMATRIX):
-            self.stream.set_display_matrix(np.frombuffer(matrix, np.int32).tolist())
+            self.stream.set_display_matrix(np.frombuffer(bytes(matrix), np.int32).tolist())
 
         self.width, self.height = first.width, first.height
         self.pixel_aspect = track.sample_aspect_ratio or Fraction(1)
@@ -104,7 +104,7 @@ class PictureEncoder:
         else:
             self.matrix = pixels.BT2020 if first.color_primaries == pixels.BT2020 else pixels.BT709
             context.colorspace, context.color_range = self.matrix, ColorRange.MPEG
-        self._layout = context.width, context.height, context.pix_fmt
+        self._layout = context.width, context.height, str(context.pix_fmt)
         self._colorspace, self._color_range = context.colorspace, context.color_range
 
     def blank_frame(self, picture: Picture) -> av.VideoFrame:

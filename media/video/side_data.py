@@ -2,7 +2,6 @@
 
 import struct
 from pathlib import Path
-from typing import cast
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -48,7 +47,7 @@ def copy_from_container(track: av.VideoStream, first: av.VideoFrame, stream: av.
         if track.codec_context.codec.canonical_name in ("hevc", "av1"):
             BitStreamFilterContext("dovi_rpu=strip=1", template, template)
         reader.video_codec_id = context.codec.id
-        reader.flags |= cast(int, av.container.Flags.no_parse.value)  # a parser would put the true codec back
+        reader.flags |= av.container.Flags.no_parse.value  # a parser would put the true codec back
         reader.seek(0)
         next(reader.demux(template))  # the forced codec takes effect with the next packet read
         BitStreamFilterContext("null", template, stream)
@@ -79,7 +78,7 @@ def copy_into_bitstream(first: av.VideoFrame, context: VideoCodecContext) -> Non
         text = "{},{}".format(*struct.unpack_from("2I", levels))
         settings.append(f"max-cll={text}" if hevc else f"content-light={text}")
     if hevc:
-        context.options["x265-params"] = ":".join([context.options["x265-params"], *settings])
+        context.options["x265-params"] = ":".join([str(context.options["x265-params"]), *settings])
         context.options["a53cc"] = "1"
     elif settings:
         context.options["svtav1-params"] = ":".join(settings)

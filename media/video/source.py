@@ -1,5 +1,6 @@
 """Opening a recording, and a first pass over it that finds what the output's header and clock need."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,9 @@ _FIRST_PAUSE_TYPES = {"amr_nb": 8, "amr_wb": 9}
 def open_video(path: Path) -> InputContainer:
     # Tags that are not UTF-8 stop PyAV 18 unless it is told otherwise. PyAV 19 has no such option.
     lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-    return av.open(str(path.absolute()), "r", container_options=_OPEN_OPTIONS | _PROBE_OPTIONS, **lenient)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The demuxer did not use")  # merge_pmt_versions is for MPEG-TS alone
+        return av.open(str(path.absolute()), "r", container_options=_OPEN_OPTIONS | _PROBE_OPTIONS, **lenient)
 
 
 def has_flag(reader: Any, flag: Any) -> bool:

@@ -68,7 +68,10 @@ def add_track(
         if not playable or source.index in survey.changing_sound or not _can_copy(writer, source, packet):
             sound = _TranscodedSound(writer, source, survey.first_frames[source.index])
             return sound, f"its {codec} sound became {sound.stream.codec_context.codec.canonical_name}"
-        return _Copy(writer, source), None
+        copy = _Copy(writer, source)
+        if source.container.format.name.startswith("mov") and muxer in ("matroska", "webm"):
+            _limit_padding(copy.stream.codec_context, packet)
+        return copy, None
     # Data from another kind of container would be labelled as a GoPro's.
     known = source.type in ("audio", "subtitle") or (
         codec == "bin_data" and source.container.format.name.startswith("mov")
@@ -124,6 +127,13 @@ def _add_attachment(
     return None, f"its attachment {name} could not be kept"
 
 
+def _limit_padding(context: Any, first_played: Any) -> None:
+    """FFmpeg 9 counts all that an edit list hides as padding, which players skip. Only one packet of it is copied."""
+    if padding := getattr(context, "initial_padding", 0):  # PyAV 18 has none
+        hidden = -(first_played.pts or 0) * first_played.time_base * context.sample_rate
+        context.initial_padding = min(padding, max(0, round(hidden)))
+
+
 def _can_copy(writer: OutputContainer, source: Any, packet: Any) -> bool:
     """Tried on one packet, since a muxer's list of codecs is wrong both ways."""
     sample = av.Packet(bytes(packet))
@@ -171,9 +181,9 @@ class _TranscodedSound:
         channels = min(first.layout.nb_channels, 8)
         self.stream = cast(av.AudioStream, writer.add_stream(codec.name, rate, layout=_LAYOUTS[channels - 1]))
         if codec.name == "flac":
-            self.stream.format = av.AudioFormat("s32" if first.format.name.startswith("s32") else "s16")
+            self.stream.codec_context.format = av.AudioFormat("s32" if first.format.name.startswith("s32") else "s16")
         else:
-            self.stream.bit_rate = channels * min(_BITS_A_CHANNEL, 4 * rate)
+            self.stream.codec_context.bit_rate = channels * min(_BITS_A_CHANNEL, 4 * rate)
         self._resampler: av.AudioResampler | None = None
         self._format = sound_format(first)
         self._end: Fraction | None = None
@@ -191,8 +201,8 @@ class _TranscodedSound:
             if self._resampler is None:
                 # `async` adds silence or drops samples wherever the sound has strayed from its timestamps.
                 options = {"async": "1", "min_hard_comp": "0.02"}
-                stream = self.stream
-                self._resampler = av.AudioResampler(stream.format, stream.layout, stream.rate, 1024, options)
+                encoder = self.stream.codec_context
+                self._resampler = av.AudioResampler(encoder.format, encoder.layout, encoder.rate, 1024, options)
             frame.time_base = Fraction(1, frame.sample_rate)
             frame.pts, self._end = round(start * frame.sample_rate), start + frame.samples * frame.time_base
             self._encode(frame)
@@ -221,7 +231,7 @@ class _TranscodedSubtitles:
         if packet is None:
             return
         try:
-            subtitles = self._source.decode2(packet)
+            subtitles = self._source.codec_context.decode2(packet)
         except av.InvalidDataError:  # such as a line that is not UTF-8
             self.left_out += 1
             return

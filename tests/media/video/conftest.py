@@ -55,7 +55,7 @@ class Clips:
         with av.open(str(self.folder / name), "w", container_options=muxing) as file:
             file.metadata["title"] = "night"
             video = file.add_stream(codec, Fraction(24000, 1001), {**LOSSLESS.get(codec, {}), **(options or {})})
-            video.width, video.height, video.pix_fmt = *size, pixels
+            context = {"width": size[0], "height": size[1], "pix_fmt": pixels} | context
             if not name.endswith((".avi", ".h264")):
                 video.codec_context.time_base = video.time_base = TICK
             for key, value in context.items():

@@ -151,7 +151,7 @@ def test_an_mp4_is_one_that_browsers_play(clips, name, options, codec):
     target = clips.rewrite(clips.make(name, **options), "out.mp4")
     with av.open(str(target)) as file:
         assert [track.codec_context.name for track in file.streams] == [codec, "aac"]
-        assert file.streams.video[0].format.name in ("yuv420p", "yuvj420p")
+        assert file.streams.video[0].codec_context.format.name in ("yuv420p", "yuvj420p")
     assert target.read_bytes().index(b"moov") < target.read_bytes().index(b"mdat")
     assert np.abs(read(clips.frames(target)[0]) - clips.picture(options.get("size", (64, 48)))).mean() < 4
     assert ("10 bits became 8" in clips.notes) == (name == "camera.mov")
@@ -171,7 +171,7 @@ def test_a_change_of_size_does_not_stretch_the_picture(clips, size, aspect, lit)
 def test_pixels_that_are_not_square_show_the_same_shape(clips, name):
     with av.open(str(clips.rewrite(clips.make("in.mp4", sample_aspect_ratio=Fraction(3, 2)), name))) as file:
         video = file.streams.video[0]
-        assert video.width * (video.sample_aspect_ratio or 1) / video.height == 2
+        assert video.codec_context.width * (video.sample_aspect_ratio or 1) / video.codec_context.height == 2
 
 
 def test_fields_are_not_left_as_combs(clips):
