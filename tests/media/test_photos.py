@@ -158,6 +158,18 @@ def test_a_cut_off_file_is_refused(tmp_path, suffix):
         read_rgb(path)
 
 
+@pytest.mark.parametrize(("detail", "message"), [("", "damaged or cut off"), ("out of memory", "cannot be decoded")])
+def test_a_failure_whose_text_another_thread_took_counts_as_damage(tmp_path, monkeypatch, detail, message):
+    def fail(_):
+        pyvips.vips_lib.vips_error_clear()
+        raise pyvips.Error("unable to write to memory", detail)
+
+    Image.fromarray(noise(96, 96, 3)).save(tmp_path / "a.jpg")
+    monkeypatch.setattr(pyvips.Image, "write_to_memory", fail)
+    with pytest.raises(LowlightError, match=message):
+        read_photo(tmp_path / "a.jpg")
+
+
 @pytest.mark.parametrize("read", [read_header, read_photo])
 def test_a_failure_does_not_take_its_reason_from_an_earlier_file(tmp_path, read):
     for name in ("good.avif", "cut.jpg"):
