@@ -99,7 +99,7 @@ train:
       batch: 4
       patch: [160, 240]
       freeze: [toned]
-      losses:
+      losses: &denoising
         l1: 0.5
         ssim: 0.8
         saturation: 0.3
@@ -108,3 +108,21 @@ train:
       optimizer: {name: soap, lr: 1.5e-3, betas: [0.95, 0.99]}
       augment: {synthetic: {noise: 0.33, jpeg: 0.3, flat: 0.36}}
       save_every: 4000
+    # Larger crops and less JPEG, which leaves real photos more of their texture.
+    - steps: 48000
+      batch: 3
+      patch: [200, 300]
+      freeze: [toned]
+      losses: {<<: *denoising, brightness: {target: toned, weight: 100, patch: 24, per_channel: true}}
+      optimizer: {name: soap, lr: 1e-3, betas: [0.95, 0.99]}
+      augment: {synthetic: {noise: 0.33, jpeg: 0.15, flat: 0.36}}
+      save_every: 4000
+    # That has darkened the shadows by a level, which this gives back.
+    - steps: 5000
+      batch: 4
+      patch: [160, 240]
+      freeze: [toned]
+      losses: {<<: *denoising, brightness: {target: toned, weight: 110, patch: 24, per_channel: true}}
+      optimizer: {name: soap, lr: 4e-4, betas: [0.95, 0.99]}
+      augment: {synthetic: {noise: 0.33, jpeg: 0.2, flat: 0.36}}
+      save_every: 5000

@@ -126,7 +126,7 @@ def test_a_stage_whose_losses_reach_only_frozen_weights_is_left_out(fit, logged,
 
 @pytest.mark.parametrize(
     ("recipe", "overrides", "kept"),
-    [("ablations/lumen/no_denoiser", [], [1, 3, 4, 6]), ("lumen", ["train.freeze=[toned]"], [2, 3, 4, 5, 6, 7, 8])],
+    [("ablations/lumen/no_denoiser", [], [1, 3, 4, 6]), ("lumen", ["train.freeze=[toned]"], range(2, 11))],
 )
 def test_lumen_trains_either_of_its_halves(recipe, overrides, kept):
     asked, lengths = load_recipe(recipe, overrides), [stage.steps for stage in settings(recipe)]
