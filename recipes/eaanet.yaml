@@ -55,11 +55,21 @@ train:
       schedule: {warmup: 0.01, final: 0.2}
       augment: {whole: 0.3}
       save_every: 2000
-    # By now it knows the exposure of many training photos by heart, so these crops vary more.
-    - steps: 4400
-      losses: {perceptual: null}
-      optimizer: {<<: *soap, lr: 7e-4}
-      schedule: {final: 0.2}
-      augment: &varied {rotate: true, exposure: 0.2}
-      mixup: {alpha: 0.6, chance: 0.6}
-    - {steps: 700, optimizer: {<<: *soap, lr: 2e-4}, augment: *varied, ema: 0.995}
+    # By now it knows the exposure of many training photos by heart. Synthetic pairs all follow one rule of exposure.
+    - steps: 11000
+      batch: 4
+      patch: [96, 144]
+      losses: {l1: 0.3, ssim: 0.6, perceptual: null, gt_mean: &rescaled {of: {l1: 0.8, ssim: 0.8}}}
+      optimizer: {<<: *soap, lr: 1.2e-3, weight_decay: 0.1}
+      schedule: {warmup: 0.02, final: 0.12}
+      augment: &varied
+        rotate: true
+        exposure: 0.3
+        synthetic: {share: 0.25, stops: [2, 8], level: 0.45, unchanged: 0.1, flat: 0.0, lamps: 0.0, jpeg: 0.0}
+    - steps: 400
+      batch: 4
+      patch: [160, 240]
+      losses: {l1: 0.3, ssim: 0.6, gt_mean: *rescaled}
+      optimizer: {<<: *soap, lr: 1e-4, weight_decay: 0.1}
+      augment: *varied
+      ema: 0.995
