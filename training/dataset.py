@@ -112,7 +112,7 @@ def load_splits(
     if photos and not synthetic:
         raise LowlightError("extra photos are for synthetic pairs, but train.augment.synthetic is not set")
     good = _well_exposed(train, photos) if synthetic else []
-    if synthetic and not good:
+    if synthetic and not good and (photos or not _is_pair(train[0])):
         raise LowlightError(
             f"synthetic pairs need well-exposed photos, and {describe(sources)} has none; add some with --photos, "
             "or train `zero_dce`, which learns from dark photos alone"

@@ -130,6 +130,8 @@ def _prepare(run: Run, device: torch.device, ranks: Ranks, show: bool) -> Traini
                 f"{describe(run.data)} has no references, which these losses need; `zero_dce` trains without"
             )
     say(run.splits.summary())
+    if run.synthetic and not run.splits.photos:
+        say("no reference is well exposed, so there are no synthetic pairs; --photos takes good photos")
     if run.minutes is not None and run.minutes != run.stored.get("minutes"):
         steps = StepTimer(run, objectives, device, exact=True).steps_in(run.minutes)
         run.fix_steps(min(ranks.gather([steps])))

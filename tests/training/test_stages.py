@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 
 from lowlight import LowlightError
 from lowlight.common.ranks import Ranks
-from lowlight.media.photos import write_rgb
+from lowlight.media.photos import read_rgb, write_rgb
 from lowlight.models import Recipe, load_recipe
 from lowlight.training.batches import BatchLoader
 from lowlight.training.dataset import load_splits
@@ -169,3 +169,13 @@ def test_a_scene_held_out_of_one_folder_is_not_trained_on_in_another(tiny_recipe
     held_out = {sample.name.lstrip("x") for samples in splits.validation.values() for sample in samples}
     assert len(held_out) > 3
     assert not held_out & {sample.name.lstrip("x") for sample in splits.train}
+
+
+def test_pairs_without_a_well_exposed_reference_train_alone(fit, scenes, tmp_path, assert_same_weights):
+    for file in scenes.glob("low/*"):
+        for role, divisor in (("low", 3), ("high", 1)):
+            write_rgb(tmp_path / "night" / role / file.name, read_rgb(file) // divisor)
+    synthetic = "train.augment.synthetic={share: 0.5}"
+    assert_same_weights(fit(synthetic, data=tmp_path / "night"), fit(data=tmp_path / "night", run="plain"))
+    with pytest.raises(LowlightError, match="need well-exposed photos"):
+        fit(synthetic, data=tmp_path / "night" / "high", run="unpaired")
