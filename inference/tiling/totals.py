@@ -26,6 +26,8 @@ from .geometry import Tile
 
 # Pixels that stand for the whole image in the normalise-affine loop.
 LOOP_SAMPLES = 1 << 17
+# Capping the chances at 1 lowers their sum. This many rounds bring it back to about the size of the sample.
+_RESCALINGS = 5
 
 
 def cropped(request: Any, crop: Callable[[Tensor], Tensor]) -> Any:
@@ -118,10 +120,14 @@ class LoopTotal:
         if count >= len(importance):
             drawn, weight = torch.arange(len(importance), device=x.device), torch.ones_like(importance)
         else:
-            running = importance.cumsum(0, dtype=torch.float64)
-            marks = (torch.arange(count, device=x.device, dtype=torch.float64) + 0.5) * (running[-1] / count)
-            drawn = torch.searchsorted(running, marks).clamp_(max=len(importance) - 1)
-            weight = 1 / importance[drawn]
+            # No pixel is drawn twice, or a few that stand far out would use up the sample.
+            chance = importance
+            for _ in range(_RESCALINGS):
+                chance.mul_(count / chance.sum()).clamp_(max=1)
+            running = chance.cumsum(0, dtype=torch.float64)
+            marks = torch.arange(0.5, running[-1].nan_to_num(1).item(), device=x.device, dtype=torch.float64)
+            drawn = torch.searchsorted(running, marks).clamp_(max=len(chance) - 1)
+            weight = 1 / chance[drawn]
         rows, columns = drawn // x.shape[3], drawn % x.shape[3]
         self._maps.append(torch.stack([_pixels_at(values[0], rows, columns).float() for values in (x, alpha, beta)]))
         self._weights.append(weight * (share / weight.sum()))

@@ -57,7 +57,7 @@ def test_cores_cover_the_image_once_with_full_margins(height, width, margin, mul
 
 @pytest.mark.parametrize("name", shipped_weights())
 def test_tiled_matches_whole_for_shipped_models(name, lamp_in_a_corner, monkeypatch):
-    monkeypatch.setattr(totals, "LOOP_SAMPLES", 1 << 16)
+    monkeypatch.setattr(totals, "LOOP_SAMPLES", 1 << 14)
     enhancer = Enhancer(name, tile=192)
     image = lamp_in_a_corner(301, 419)
     whole, tiled = Enhancer(name, tile=0)(image), enhancer(image)
