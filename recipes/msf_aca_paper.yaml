@@ -2,6 +2,7 @@ description: MSF-ACA with the paper's schedule, initialisation and crops
 extends: msf_aca
 
 train:
+  stages: null
   steps: 55400  # 40 epochs of 1,385 images
   batch: 1
   patch: 256
