@@ -17,8 +17,8 @@ from .synthetic import LowLightDegradation
 class BatchLoader:
     def __init__(self, splits: Splits, stage: Stage, ranks: Ranks, device: torch.device, first_step: int) -> None:
         self.stage, self.config, self.ranks = stage, stage.config, ranks
-        synthetic = self.config.augment.synthetic
-        share = 0.0 if synthetic is None or not splits.photos else synthetic.share if splits.paired else 1.0
+        synthetic = self.config.augment.synthetic if splits.photos else None
+        share = 0.0 if synthetic is None else synthetic.share if splits.paired else 1.0
         self.degradation = None if synthetic is None else LowLightDegradation(synthetic).to(device)
         samples, chances = splits.weighted(self.config.data_weights)
         real = PatchDataset(samples, stage, ranks, share, for_synthesis=False, chances=chances)

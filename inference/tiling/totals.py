@@ -125,7 +125,8 @@ class LoopTotal:
             for _ in range(_RESCALINGS):
                 chance.mul_(count / chance.sum()).clamp_(max=1)
             running = chance.cumsum(0, dtype=torch.float64)
-            marks = torch.arange(0.5, running[-1].nan_to_num(1).item(), device=x.device, dtype=torch.float64)
+            total = running[-1].nan_to_num(1).item()  # a NaN is reported with the output
+            marks = torch.arange(0.5, total, device=x.device, dtype=torch.float64)
             drawn = torch.searchsorted(running, marks).clamp_(max=len(chance) - 1)
             weight = 1 / chance[drawn]
         rows, columns = drawn // x.shape[3], drawn % x.shape[3]
